@@ -1,0 +1,5 @@
+//! Sources and sinks.
+
+pub mod inline;
+pub mod read;
+pub mod write;

@@ -1,0 +1,1 @@
+//! Steps that bring rows of one key together.

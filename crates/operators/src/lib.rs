@@ -1,0 +1,5 @@
+//! The transforms: row-wise steps and groupings.
+
+pub mod grouping;
+pub mod rowwise;
+pub mod time;

@@ -1,0 +1,1 @@
+//! Steps that look at one row at a time, and keep no state.

@@ -1,0 +1,1 @@
+//! Steps that set or show event times and windows.

@@ -1,0 +1,191 @@
+//! The graph of steps, and its optimisation.
+
+use std::collections::HashSet;
+
+use crate::hidden::is_hidden;
+use crate::{Demand, Error, Flow, Place, Port, Result, Role, Shape, Sink, Source, Transform};
+
+/// One output of one step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Collection {
+    /// The step's number in the plan.
+    pub step: usize,
+    /// The output's number in the step.
+    pub port: usize,
+}
+
+/// What a step does.
+pub enum Action {
+    /// Brings rows in.
+    Source(Box<dyn Source>),
+    /// Turns rows into rows.
+    Transform(Box<dyn Transform>),
+    /// Takes rows out.
+    Sink(Box<dyn Sink>),
+}
+
+/// A node of the graph.
+pub struct Step {
+    /// Its name, which no other step has, and which its state is kept under.
+    pub name: String,
+    /// Where the pipeline's text defines it.
+    pub place: Option<Place>,
+    /// What it does.
+    pub action: Action,
+    /// What it reads.
+    pub inputs: Vec<Collection>,
+    /// What it gives.
+    pub ports: Vec<Port>,
+    /// What is read of each port, once the plan is optimised.
+    pub demands: Vec<Demand>,
+    /// How many exchanges lie before it. Steps of one stage are fused: a batch runs through them by plain calls.
+    pub stage: usize,
+}
+
+impl Step {
+    /// Says that `error` happened in this step.
+    pub fn blame(&self, error: Error) -> Error {
+        let error = error.within(&self.name);
+        self.place.iter().fold(error, |error, place| error.at(place.clone()))
+    }
+}
+
+/// A pipeline, as steps that each come after their inputs.
+#[derive(Default)]
+pub struct Plan {
+    steps: Vec<Step>,
+    names: HashSet<String>,
+}
+
+impl Plan {
+    /// Adds a step, and gives its number. A name that is taken gets a number after it.
+    pub fn add(&mut self, name: &str, place: Option<Place>, action: Action, inputs: Vec<Collection>) -> Result<usize> {
+        let (ports, exchanges) = match &action {
+            Action::Source(source) => (source.ports(), false),
+            Action::Transform(transform) => (transform.ports(), transform.exchanges()),
+            Action::Sink(_) => (Vec::new(), false),
+        };
+        ports.iter().try_for_each(|port| check_names(&port.shape))?;
+        if matches!(action, Action::Sink(_)) && inputs.iter().any(|input| self.shape(*input).retracts) {
+            let error = Error::pipeline("its input has retractions, and this sink can only append");
+            return Err(error.with_help("put `ToChangelog` before it, to write each retraction as a marked row"));
+        }
+        let stage = inputs.iter().map(|input| self.steps[input.step].stage).max().unwrap_or(0) + usize::from(exchanges);
+        let numbered = (2..).map(|number| format!("{name}#{number}"));
+        let name = std::iter::once(name.to_owned())
+            .chain(numbered)
+            .find(|name| !self.names.contains(name))
+            .unwrap_or_default();
+        self.names.insert(name.clone());
+        self.steps.push(Step {
+            name,
+            place,
+            action,
+            inputs,
+            demands: vec![Demand::default(); ports.len()],
+            ports,
+            stage,
+        });
+        Ok(self.steps.len() - 1)
+    }
+
+    /// The steps, each after its inputs.
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    /// The output that a collection comes from.
+    pub fn port(&self, collection: Collection) -> &Port {
+        &self.steps[collection.step].ports[collection.port]
+    }
+
+    /// What is known of a collection.
+    pub fn shape(&self, collection: Collection) -> &Shape {
+        &self.port(collection).shape
+    }
+
+    /// The sources.
+    pub fn sources(&self) -> impl Iterator<Item = &dyn Source> {
+        self.steps
+            .iter()
+            .filter_map(|step| if let Action::Source(source) = &step.action { Some(&**source) } else { None })
+    }
+
+    /// The sinks, with their steps.
+    pub fn sinks(&self) -> impl Iterator<Item = (&Step, &dyn Sink)> {
+        self.steps
+            .iter()
+            .filter_map(|step| if let Action::Sink(sink) = &step.action { Some((step, &**sink)) } else { None })
+    }
+
+    /// How the job as a whole runs.
+    pub fn flow(&self) -> Flow {
+        self.steps.iter().flat_map(|step| &step.ports).map(|port| port.shape.flow).max().unwrap_or_default()
+    }
+
+    /// Whether the job can be abandoned part of the way through and run again, with no one the wiser.
+    pub fn can_start_over(&self) -> bool {
+        self.flow() != Flow::Unbounded
+            && self.sources().all(Source::can_reread)
+            && !self.sinks().any(|(_, sink)| sink.is_immediate())
+    }
+
+    /// The outputs of late and rejected rows that nothing reads and that can have rows. Each needs a sink.
+    pub fn unread_side_outputs(&self) -> Vec<Collection> {
+        let read: HashSet<Collection> = self.steps.iter().flat_map(|step| step.inputs.iter().copied()).collect();
+        let all = self
+            .steps
+            .iter()
+            .enumerate()
+            .flat_map(|(step, node)| (0..node.ports.len()).map(move |port| Collection { step, port }));
+        let can_have_rows =
+            |port: &Port| port.role == Role::Rejected || (port.role == Role::Late && port.shape.flow != Flow::Batch);
+        all.filter(|collection| !read.contains(collection) && can_have_rows(self.port(*collection))).collect()
+    }
+
+    /// Checks the plan as a whole, and prunes its columns from the sinks back into the sources.
+    pub fn optimize(&mut self) -> Result<()> {
+        self.check_inputs_survive()?;
+        for index in (0..self.steps.len()).rev() {
+            let step = &mut self.steps[index];
+            let needs = match &mut step.action {
+                Action::Source(source) => source.prune(&step.demands).map(|()| Vec::new()),
+                Action::Transform(transform) => transform.prune(&step.demands),
+                Action::Sink(sink) => Ok(vec![sink.demand()]),
+            };
+            let needs = needs.map_err(|error| step.blame(error))?;
+            for (input, need) in step.inputs.clone().into_iter().zip(needs) {
+                let need = need.within(self.shape(input));
+                self.steps[input.step].demands[input.port].extend(&need);
+            }
+        }
+        Ok(())
+    }
+
+    fn check_inputs_survive(&self) -> Result<()> {
+        for file in self.sources().flat_map(Source::files) {
+            if let Some((step, _)) = self.sinks().find(|(_, sink)| sink.replaces(&file)) {
+                let error = Error::pipeline(format!("its output would replace the input {}", file.display()));
+                return Err(step.blame(error.with_help("write to another path")));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_names(shape: &Shape) -> Result<()> {
+    let mut seen = HashSet::new();
+    for name in shape.fields.iter().map(|field| field.name()) {
+        if is_hidden(name) {
+            return Err(
+                Error::pipeline(format!("the column name {name:?} starts with a NUL character")).with_help("rename it")
+            );
+        }
+        if !seen.insert(name) {
+            return Err(Error::pipeline(format!("its output would have two columns named `{name}`"))
+                .with_help("rename or drop one")
+                .about(name));
+        }
+    }
+    Ok(())
+}

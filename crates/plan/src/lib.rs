@@ -1,0 +1,32 @@
+//! The pipeline graph, and the contracts of sources, transforms and sinks.
+//!
+//! A front end adds steps to a [`Plan`], each checked against the [`Shape`] of its input as it is made.
+//! [`Plan::optimize`] then tells each step which columns anything reads, and fuses the steps into stages.
+
+mod demand;
+mod error;
+mod explain;
+mod graph;
+pub mod hidden;
+mod names;
+mod progress;
+mod shape;
+mod sink;
+mod source;
+mod transform;
+pub mod types;
+
+pub use demand::{Demand, Use};
+pub use error::{Error, ErrorKind, Place, Result};
+pub use graph::{Action, Collection, Plan, Step};
+pub use hidden::Hidden;
+pub use names::{nearest, suggest};
+pub use progress::Progress;
+pub use shape::{Flow, Port, Role, Shape};
+pub use sink::{Sink, Staged, Writer};
+pub use source::{Reader, Reading, Source};
+pub use transform::{Operator, Output, Transform, Worker};
+
+/// The rows that a step puts in one batch, where it has the choice: enough to spread the cost of a call, and few
+/// enough to stay in the processor's cache.
+pub const BATCH_ROWS: usize = 8192;

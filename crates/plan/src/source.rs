@@ -1,0 +1,68 @@
+//! The contract of a step that brings rows in.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use crate::{Demand, Output, Port, Progress, Result, Worker};
+
+/// A source as it was planned, shared by all workers.
+pub trait Source: Send + Sync {
+    /// What it reads, in a line, for `explain`.
+    fn describe(&self) -> String;
+
+    /// Its outputs, in the order that [`Output::emit`] numbers them.
+    fn ports(&self) -> Vec<Port>;
+
+    /// Learns what is read of each output; the rest need never be converted. Called once, before [`Source::open`].
+    fn prune(&mut self, outputs: &[Demand]) -> Result<()>;
+
+    /// Starts one worker's share of it, on that worker's thread. The readers divide the input among themselves.
+    fn open(&self, worker: Worker) -> Result<Box<dyn Reader>>;
+
+    /// How much has been read, and how much there is in all, in any one unit.
+    fn extent(&self) -> Option<(u64, u64)> {
+        None
+    }
+
+    /// The files that it is known to read.
+    fn files(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// Whether a second run would get the same rows. A pipe's are gone.
+    fn can_reread(&self) -> bool {
+        true
+    }
+
+    /// Whether it cuts the steps itself, and sets processing time in its [`Progress`].
+    fn is_scripted(&self) -> bool {
+        false
+    }
+}
+
+/// What came of one call to [`Reader::read`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    /// It got somewhere, and should be called again.
+    Worked,
+    /// It has nothing more for this step. It is called again in the next, or at `retry`, or when its thread is unparked.
+    Waiting {
+        /// When to look again, if nothing else will say so.
+        retry: Option<Instant>,
+    },
+}
+
+/// One worker's share of a source.
+pub trait Reader {
+    /// Emits the next few thousand rows as part of `step`, counted from 1, without waiting for input to arrive.
+    ///
+    /// Workers may be at different steps. Rows that come later in a partition must not be given to an earlier step,
+    /// so a reader that finds a peer ahead of it waits for its own next step.
+    fn read(&mut self, step: u64, output: &mut dyn Output) -> Result<Reading>;
+
+    /// A promise about the rows that this reader has yet to emit. [`Progress::END`] once there are none.
+    fn progress(&mut self) -> Progress;
+
+    /// Takes in no more input, and ends once what it has in hand is emitted.
+    fn drain(&mut self);
+}

@@ -1,0 +1,1 @@
+//! The Beam YAML front end.
