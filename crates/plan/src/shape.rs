@@ -38,6 +38,9 @@ pub struct Shape {
     pub repeats: bool,
     /// Its rows know their place in the input.
     pub ordered: bool,
+    /// Its rows were flattened from collections with different windowings, so it can't be grouped until it is
+    /// windowed anew.
+    pub mixed_windowing: bool,
 }
 
 impl Shape {
