@@ -146,6 +146,7 @@ impl Plan {
     /// Checks the plan as a whole, and prunes its columns from the sinks back into the sources.
     pub fn optimize(&mut self) -> Result<()> {
         self.check_inputs_survive()?;
+        self.check_outputs_survive()?;
         for index in (0..self.steps.len()).rev() {
             let step = &mut self.steps[index];
             let needs = match &mut step.action {
@@ -167,6 +168,16 @@ impl Plan {
             if let Some((step, _)) = self.sinks().find(|(_, sink)| sink.replaces(&file)) {
                 let error = Error::pipeline(format!("its output would replace the input {}", file.display()));
                 return Err(step.blame(error.with_help("write to another path")));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_outputs_survive(&self) -> Result<()> {
+        for (owner, file) in self.sinks().filter_map(|(step, sink)| Some((&step.name, sink.first_file()?))) {
+            if let Some((step, _)) = self.sinks().find(|(step, sink)| step.name != *owner && sink.replaces(&file)) {
+                let error = Error::pipeline(format!("its output would replace that of {owner}"));
+                return Err(step.blame(error.with_help("give each its own path, or join their inputs with `Flatten`")));
             }
         }
         Ok(())

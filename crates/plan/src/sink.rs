@@ -1,6 +1,6 @@
 //! The contract of a step that takes rows out.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use arrow::array::RecordBatch;
 
@@ -34,6 +34,11 @@ pub trait Sink: Send + Sync {
     /// Whether committing would replace or remove this file.
     fn replaces(&self, _file: &Path) -> bool {
         false
+    }
+
+    /// A file that committing may write, by which two sinks that would replace each other's output are found.
+    fn first_file(&self) -> Option<PathBuf> {
+        None
     }
 
     /// Whether rows show before a commit, so that the job can't start over unseen.

@@ -1,1 +1,152 @@
-//! Sinks that write files and standard output.
+//! Writes rows as text, CSV, JSON lines or Parquet, to files or to standard output.
+//!
+//! Each worker encodes and compresses its own rows into chunks ([`format`]), and appends them to a
+//! [`Destination`](destination::Destination): shards that a commit makes visible, or standard output.
+
+mod commit;
+mod compression;
+mod csv;
+mod destination;
+mod format;
+mod lines;
+mod local;
+mod naming;
+mod parquet;
+mod shards;
+mod standard_output;
+mod storage;
+#[cfg(test)]
+mod tests;
+mod windows;
+mod writer;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use penstock_plan::{Demand, Error, Flow, Result, Shape, Sink, Staged, Worker, Writer};
+
+use destination::Destination;
+use format::Format;
+use local::LocalFolder;
+use naming::ShardNames;
+use shards::Shards;
+use standard_output::StandardOutput;
+use windows::WindowSource;
+use writer::FileWriter;
+
+/// How rows are spelled.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum WriteFormat {
+    /// A line for each value of the one column.
+    Text,
+    /// Delimited text.
+    Csv {
+        /// What stands between cells.
+        delimiter: char,
+        /// Whether each shard starts with the columns' names.
+        header: bool,
+        /// Whether text that a spreadsheet would run as a formula gets a `'` before it.
+        spreadsheet: bool,
+    },
+    /// A JSON object on each line.
+    Json,
+    /// Apache Parquet.
+    Parquet {
+        /// The compression of its pages; snappy by default.
+        codec: Option<String>,
+    },
+}
+
+/// What a [`FileSink`] writes, and where.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WriteOptions {
+    /// What each file's path starts with, or `-` for standard output.
+    pub path: String,
+    /// How rows are spelled.
+    pub format: WriteFormat,
+    /// What each file's name ends with.
+    pub file_name_suffix: Option<String>,
+    /// How many files to write. By default, or with 0, one for each worker that has rows.
+    pub num_shards: Option<usize>,
+    /// What stands between the path and the suffix. Runs of `S` and `N` are the shard's index and their count.
+    pub shard_name_template: Option<String>,
+    /// Adds files under unique names and replaces none. Nothing is created, not even the folder, until a row comes.
+    pub keep_earlier: bool,
+}
+
+/// A sink of files, or of standard output.
+pub struct FileSink {
+    description: String,
+    demand: Demand,
+    format: Arc<Format>,
+    windows: Option<WindowSource>,
+    destination: Arc<dyn Destination>,
+}
+
+impl FileSink {
+    /// Plans to write rows of `shape`, in a job that runs as `job` does. Nothing is created yet.
+    pub fn new(shape: &Shape, options: WriteOptions, job: Flow) -> Result<Self> {
+        check_path(&options.path)?;
+        let format = Arc::new(Format::new(&shape.fields, &options)?);
+        let (target, windows, destination): (_, _, Arc<dyn Destination>) = match options.path.as_str() {
+            "-" | "/dev/stdout" => ("standard output", None, Arc::new(StandardOutput::new(format.clone(), job))),
+            path => {
+                let (folder, names) = ShardNames::new(&options)?;
+                let storage = Box::new(LocalFolder::new(folder, names.prefix()));
+                let shards = Shards::new(storage, names, format.clone(), job, options.keep_earlier);
+                (path, WindowSource::of(shape).filter(|_| job == Flow::Unbounded), Arc::new(shards))
+            }
+        };
+        let mut demand = Demand::visible(shape);
+        windows.iter().for_each(|windows| windows.add_to(&mut demand));
+        Ok(Self { description: format!("write {} to {target}", format.name()), demand, format, windows, destination })
+    }
+}
+
+fn check_path(path: &str) -> Result<()> {
+    let is_scheme = |scheme: &str| scheme.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-".contains(&byte));
+    match path.split_once("://") {
+        Some((scheme, _)) if is_scheme(scheme) => Err(Error::pipeline(format!("can't write to `{scheme}://` URLs"))
+            .with_help("give a path on this machine")
+            .about(path)),
+        _ if path.is_empty() => Err(Error::pipeline("`path` is empty")
+            .with_help("give what the files' names start with, or `-` for standard output")
+            .about("path")),
+        _ => Ok(()),
+    }
+}
+
+impl Sink for FileSink {
+    fn describe(&self) -> String {
+        self.description.clone()
+    }
+
+    fn demand(&self) -> Demand {
+        self.demand.clone()
+    }
+
+    fn open(&self, worker: Worker) -> Result<Box<dyn Writer>> {
+        self.destination.open()?;
+        Ok(Box::new(FileWriter::new(self.format.clone(), self.windows, self.destination.clone(), worker)))
+    }
+
+    fn stage(&self) -> Result<Staged> {
+        self.destination.stage()
+    }
+
+    fn commit(&self, staged: Staged) -> Result<()> {
+        self.destination.commit(staged)
+    }
+
+    fn replaces(&self, file: &Path) -> bool {
+        self.destination.replaces(file)
+    }
+
+    fn first_file(&self) -> Option<PathBuf> {
+        self.destination.first_file()
+    }
+
+    fn is_immediate(&self) -> bool {
+        self.destination.is_immediate()
+    }
+}

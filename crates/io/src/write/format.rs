@@ -1,0 +1,170 @@
+//! The two halves of every format: chunks, which workers make in parallel, and the file that they are appended to.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{Fields, Schema, SchemaRef};
+use parquet::arrow::arrow_writer::ArrowColumnChunk;
+use parquet::file::writer::SerializedFileWriter;
+use penstock_plan::{Error, Result, hidden, types};
+use penstock_values::{canonical_type, convert};
+
+use super::compression::Compression;
+use super::csv::Csv;
+use super::lines::{LineEncoder, Lines};
+use super::parquet::{self as parquet_file, ParquetLayout, RowGroupEncoder};
+use super::storage::Upload;
+use super::{WriteFormat, WriteOptions};
+
+/// Whole rows, encoded and compressed, that can follow any other chunk of the same format.
+pub(super) enum Chunk<'a> {
+    Lines(&'a [u8]),
+    RowGroup(Vec<ArrowColumnChunk>),
+}
+
+/// Gathers one worker's rows into chunks.
+pub(super) trait ChunkEncoder {
+    /// Takes rows that [`Format::visible`] gave.
+    fn push(&mut self, batch: &RecordBatch) -> Result<()>;
+
+    /// Whether it has enough for a chunk.
+    fn is_full(&self) -> bool;
+
+    /// The rows since the last chunk, if there are any.
+    fn take(&mut self) -> Result<Option<Chunk<'_>>>;
+}
+
+/// A format, checked against the columns that it will write.
+pub(super) struct Format {
+    schema: SchemaRef,
+    kind: Kind,
+}
+
+enum Kind {
+    Lines(Lines, Option<Compression>),
+    Parquet(Arc<ParquetLayout>),
+}
+
+impl Format {
+    pub fn new(fields: &Fields, options: &WriteOptions) -> Result<Self> {
+        let canonical = fields.iter().map(|field| types::field(field.name(), canonical_type(field.data_type())));
+        let schema = Arc::new(Schema::new(canonical.collect::<Fields>()));
+        let compression = Compression::of(options)?;
+        let kind = match &options.format {
+            WriteFormat::Text => Kind::Lines(Lines::text(fields)?, compression),
+            WriteFormat::Json => Kind::Lines(Lines::Json, compression),
+            WriteFormat::Csv { delimiter, header, spreadsheet } => {
+                Kind::Lines(Lines::Csv(Arc::new(Csv::new(*delimiter, *header, *spreadsheet)?)), compression)
+            }
+            WriteFormat::Parquet { codec } => {
+                let codec = codec.as_deref().or(compression.map(Compression::name));
+                Kind::Parquet(Arc::new(ParquetLayout::new(schema.clone(), codec)?))
+            }
+        };
+        Ok(Self { schema, kind })
+    }
+
+    pub fn name(&self) -> String {
+        match &self.kind {
+            Kind::Lines(lines, None) => lines.name().into(),
+            Kind::Lines(lines, Some(compression)) => format!("{} ({})", lines.name(), compression.name()),
+            Kind::Parquet(_) => "Parquet".into(),
+        }
+    }
+
+    /// Whether each chunk can be read as soon as it is written.
+    pub fn is_lines(&self) -> bool {
+        matches!(self.kind, Kind::Lines(..))
+    }
+
+    /// Whether a bounded job with no rows still writes a file.
+    pub fn has_empty_file(&self) -> bool {
+        !matches!(self.kind, Kind::Lines(Lines::Json, _))
+    }
+
+    /// The columns of `batch` that are written, in the order that they are written.
+    pub fn visible(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        if self.schema.fields().is_empty() && self.has_empty_file() {
+            let error = Error::data(format!("{} can't hold rows that have no columns", self.name()));
+            return Err(error.with_help("keep at least one field"));
+        }
+        let present = batch.schema_ref().fields();
+        let columns = self.schema.fields().iter().enumerate().map(|(index, field)| {
+            let in_place = present.get(index).is_some_and(|found| found.name() == field.name());
+            convert(
+                if in_place { batch.column(index) } else { hidden::column(batch, field.name())? },
+                field.data_type(),
+            )
+        });
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns.collect::<Result<_>>()?, &options)?)
+    }
+
+    pub fn encoder(&self) -> Box<dyn ChunkEncoder> {
+        match &self.kind {
+            Kind::Lines(lines, compression) => Box::new(LineEncoder::new(lines.clone(), *compression)),
+            Kind::Parquet(layout) => Box::new(RowGroupEncoder::new(layout.clone())),
+        }
+    }
+
+    /// Starts a file. `label` completes "can't write ...".
+    pub fn begin(&self, mut upload: Box<dyn Upload>, label: String) -> Result<Container> {
+        let body = match &self.kind {
+            Kind::Lines(lines, compression) => {
+                // Compressed even if it is empty, since a file of no bytes is not valid gzip.
+                let header = lines.header(self.schema.fields());
+                let header = compression.map_or(Ok(header.clone()), |compression| compression.compress(&header));
+                header.and_then(|header| write_through(&mut upload, &header)).map(|()| Body::Lines(upload))
+            }
+            Kind::Parquet(layout) => layout.begin(upload).map(|file| Body::Parquet(Box::new(file))),
+        };
+        Ok(Container { body: body.map_err(|cause| failure(&label, &cause))?, label })
+    }
+}
+
+/// A file that takes chunks.
+pub(super) struct Container {
+    body: Body,
+    label: String,
+}
+
+enum Body {
+    Lines(Box<dyn Upload>),
+    Parquet(Box<SerializedFileWriter<Box<dyn Upload>>>),
+}
+
+impl Container {
+    pub fn append(&mut self, chunk: Chunk) -> Result<()> {
+        let appended = match (&mut self.body, chunk) {
+            (Body::Lines(upload), Chunk::Lines(bytes)) => write_through(upload, bytes),
+            (Body::Parquet(file), Chunk::RowGroup(columns)) => parquet_file::append(file, columns),
+            _ => return Err(Error::internal("a chunk went to a file of another format")),
+        };
+        appended.map_err(|cause| failure(&self.label, &cause))
+    }
+
+    /// Writes what comes after the last chunk.
+    pub fn close(&mut self) -> Result<()> {
+        let Body::Parquet(file) = &mut self.body else { return Ok(()) };
+        parquet_file::close(file).map_err(|cause| failure(&self.label, &cause))
+    }
+
+    /// Waits until a closed file is durable, and gives its ticket.
+    pub fn finish(&mut self) -> Result<String> {
+        let upload = match &mut self.body {
+            Body::Lines(upload) => upload,
+            Body::Parquet(file) => file.inner_mut(),
+        };
+        upload.finish().map_err(|cause| failure(&self.label, &cause))
+    }
+}
+
+fn write_through(upload: &mut dyn Write, bytes: &[u8]) -> io::Result<()> {
+    upload.write_all(bytes)?;
+    upload.flush()
+}
+
+fn failure(label: &str, cause: &io::Error) -> Error {
+    Error::io(format_args!("write {label}"), cause)
+}

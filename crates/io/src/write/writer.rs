@@ -1,0 +1,112 @@
+//! One worker's share of a file sink.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use penstock_model::Window;
+use penstock_plan::{BATCH_ROWS, Result, Worker, Writer};
+
+use super::destination::{Address, Destination, SharedContainer, lock};
+use super::format::{ChunkEncoder, Format};
+use super::windows::{ByWindow, WindowSource};
+
+pub(super) struct FileWriter {
+    format: Arc<Format>,
+    by_window: Option<ByWindow>,
+    appender: Appender,
+}
+
+impl FileWriter {
+    pub fn new(
+        format: Arc<Format>,
+        windows: Option<WindowSource>,
+        destination: Arc<dyn Destination>,
+        worker: Worker,
+    ) -> Self {
+        let appender =
+            Appender { encoder: format.encoder(), held: BTreeMap::new(), destination, worker, interval: 0, chunks: 0 };
+        Self { format, by_window: windows.map(ByWindow::new), appender }
+    }
+
+    fn write_windows(&mut self) -> Result<()> {
+        let Some(by_window) = &mut self.by_window else { return Ok(()) };
+        by_window.drain(|window, batches| {
+            for batch in batches {
+                self.appender.encode(&batch?, Some(window))?;
+            }
+            self.appender.append(Some(window))
+        })
+    }
+}
+
+impl Writer for FileWriter {
+    fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        let visible = self.format.visible(batch)?;
+        let Some(by_window) = &mut self.by_window else { return self.appender.write(&visible) };
+        by_window.push(batch, visible)?;
+        if by_window.is_full() { self.write_windows() } else { Ok(()) }
+    }
+
+    fn end_step(&mut self) -> Result<()> {
+        if self.appender.destination.is_immediate() && self.format.is_lines() {
+            self.appender.append(None)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.write_windows()?;
+        self.appender.append(None)?;
+        self.appender.held.clear();
+        self.appender.interval += 1;
+        Ok(())
+    }
+}
+
+/// Encodes rows into chunks, and appends each to its file.
+struct Appender {
+    encoder: Box<dyn ChunkEncoder>,
+    /// The files that it has appended to since its last flush.
+    held: BTreeMap<Address, SharedContainer>,
+    destination: Arc<dyn Destination>,
+    worker: Worker,
+    interval: u64,
+    chunks: usize,
+}
+
+impl Appender {
+    fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        // The first rows are cut small and dealt round the shards, so that a small output fills them all too.
+        let empty_shards = self.destination.shard_count().unwrap_or(1).saturating_sub(self.held.len());
+        let rows = batch.num_rows().div_ceil(empty_shards.max(1)).clamp(1, BATCH_ROWS);
+        for start in (0..batch.num_rows()).step_by(rows) {
+            self.encode(&batch.slice(start, rows.min(batch.num_rows() - start)), None)?;
+            if empty_shards > 1 {
+                self.append(None)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn encode(&mut self, batch: &RecordBatch, window: Option<Window>) -> Result<()> {
+        self.encoder.push(batch)?;
+        if self.encoder.is_full() { self.append(window) } else { Ok(()) }
+    }
+
+    /// Appends what has been encoded, if anything has.
+    fn append(&mut self, window: Option<Window>) -> Result<()> {
+        let Some(chunk) = self.encoder.take()? else { return Ok(()) };
+        let slot =
+            self.destination.shard_count().map_or(self.worker.index, |count| (self.worker.index + self.chunks) % count);
+        self.chunks += 1;
+        let address = Address { interval: self.interval, window, slot };
+        let container = match self.held.entry(address) {
+            Entry::Occupied(held) => held.into_mut(),
+            Entry::Vacant(new) => new.insert(self.destination.container(address)?),
+        };
+        lock(container)?.append(chunk)
+    }
+}
