@@ -1,1 +1,76 @@
+//! File sinks, driven as the runtime drives them.
 
+mod commits;
+mod formats;
+mod streams;
+
+use std::fs;
+
+use arrow::array::RecordBatch;
+use penstock_values::from_json_rows;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::*;
+
+const CSV: WriteFormat = WriteFormat::Csv { delimiter: ',', header: true, spreadsheet: false };
+const PARQUET: WriteFormat = WriteFormat::Parquet { codec: None };
+
+fn rows(elements: Value) -> RecordBatch {
+    from_json_rows(elements.as_array().unwrap()).unwrap()
+}
+
+fn numbers(range: std::ops::Range<i64>) -> RecordBatch {
+    rows(range.map(|number| json!({"n": number})).collect())
+}
+
+fn shape_of(batch: &RecordBatch) -> Shape {
+    Shape::of_source(batch.schema().fields().clone(), Flow::Batch, false)
+}
+
+fn options(folder: &TempDir, format: WriteFormat) -> WriteOptions {
+    let path = folder.path().join("out").display().to_string();
+    WriteOptions {
+        path,
+        format,
+        file_name_suffix: None,
+        num_shards: None,
+        shard_name_template: None,
+        keep_earlier: false,
+    }
+}
+
+/// Has one worker for each batch write it, and flush.
+fn write_with(sink: &FileSink, batches: &[RecordBatch]) {
+    for (index, batch) in batches.iter().enumerate() {
+        let mut writer = sink.open(Worker { index, count: batches.len() }).unwrap();
+        if batch.num_rows() > 0 {
+            writer.write(batch).unwrap();
+        }
+        writer.flush().unwrap();
+    }
+}
+
+fn commit(sink: &FileSink) {
+    sink.commit(sink.stage().unwrap()).unwrap();
+}
+
+fn run(options: WriteOptions, batches: &[RecordBatch]) {
+    let sink = FileSink::new(&shape_of(&batches[0]), options, Flow::Batch).unwrap();
+    write_with(&sink, batches);
+    commit(&sink);
+}
+
+/// Everything in the folder, hidden or not.
+fn names(folder: &TempDir) -> Vec<String> {
+    let entries = fs::read_dir(folder).unwrap();
+    let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    names.sort();
+    names
+}
+
+/// The text of each file that `out*` matches.
+fn contents(folder: &TempDir) -> Vec<String> {
+    let shards = names(folder).into_iter().filter(|name| name.starts_with("out"));
+    shards.map(|name| fs::read_to_string(folder.path().join(name)).unwrap()).collect()
+}
