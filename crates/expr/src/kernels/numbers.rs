@@ -1,0 +1,157 @@
+//! Checked arithmetic, and text read as numbers.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum, Float64Array};
+use arrow::compute::kernels::numeric;
+use arrow::datatypes::{DataType, Float64Type, Int64Type};
+use arrow::error::ArrowError;
+use datafusion_expr::{ColumnarValue, Operator};
+use penstock_plan::{Error, Result, types};
+
+use super::{OnFailure, cast};
+use crate::expression::abridge;
+use crate::from_datafusion;
+
+/// Every integer up to this size is a float too.
+const EXACT: u64 = 1 << 53;
+
+/// A number that was read from text.
+#[derive(Clone, Copy)]
+pub enum Number {
+    /// One with no point or exponent, that fits.
+    Integer(i64),
+    /// Any other.
+    Float(f64),
+}
+
+impl Number {
+    /// Reads digits, with spaces around them or not. Words such as `nan` are not numbers.
+    pub fn parse(text: &str) -> Result<Self> {
+        let digits = text.trim_ascii();
+        let float = || digits.parse().ok().filter(|value: &f64| value.is_finite()).map(Self::Float);
+        digits.parse().ok().map(Self::Integer).or_else(float).ok_or_else(|| {
+            Error::data(format!("{:?} is not a number", abridge(text)))
+                .with_help("`TRY_CAST(x AS DOUBLE)` makes such text null")
+        })
+    }
+
+    /// The nearest float.
+    pub fn float(self) -> f64 {
+        match self {
+            Self::Integer(value) => value as f64,
+            Self::Float(value) => value,
+        }
+    }
+
+    /// The same value as an integer, if it surely is one.
+    pub fn integer(self) -> Option<i64> {
+        match self {
+            Self::Integer(value) => Some(value),
+            Self::Float(value) => (value.fract() == 0.0 && value.abs() < EXACT as f64).then_some(value as i64),
+        }
+    }
+
+    fn order(self, other: Self) -> Ordering {
+        match (self, other) {
+            (Self::Integer(one), Self::Integer(other)) => one.cmp(&other),
+            // Adding zero takes the sign off -0.
+            _ => (self.float() + 0.0).total_cmp(&(other.float() + 0.0)),
+        }
+    }
+}
+
+fn numbers(values: &ArrayRef) -> Result<Vec<Option<Number>>> {
+    match values.data_type() {
+        DataType::Int64 => {
+            Ok(values.as_primitive::<Int64Type>().iter().map(|value| value.map(Number::Integer)).collect())
+        }
+        DataType::Float64 => {
+            Ok(values.as_primitive::<Float64Type>().iter().map(|value| value.map(Number::Float)).collect())
+        }
+        _ => {
+            let texts = cast(values, &types::TEXT, OnFailure::Fail)?;
+            texts.as_string_view().iter().map(|text| text.map(Number::parse).transpose()).collect()
+        }
+    }
+}
+
+/// Text as floats, failing on an integer that a float would round.
+pub fn exact_floats(values: &ArrayRef) -> Result<ArrayRef> {
+    let float = |number| match number {
+        Number::Integer(value) if value.unsigned_abs() > EXACT => {
+            Err(Error::data(format!("{value} would lose digits")).with_help("write `CAST(x AS BIGINT)`"))
+        }
+        number => Ok(number.float()),
+    };
+    let floats = numbers(values)?.into_iter().map(|number| number.map(float).transpose());
+    Ok(Arc::new(floats.collect::<Result<Float64Array>>()?))
+}
+
+/// Compares text with numbers by value, with integers compared exactly.
+pub fn compare_numbers(left: &ArrayRef, operator: Operator, right: &ArrayRef) -> Result<ArrayRef> {
+    let holds = match operator {
+        Operator::Lt => Ordering::is_lt,
+        Operator::LtEq => Ordering::is_le,
+        Operator::Gt => Ordering::is_gt,
+        Operator::GtEq => Ordering::is_ge,
+        Operator::Eq | Operator::IsNotDistinctFrom => Ordering::is_eq,
+        _ => Ordering::is_ne,
+    };
+    let null_is_value = matches!(operator, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom);
+    let answers = numbers(left)?.into_iter().zip(numbers(right)?).map(|both| match both {
+        (Some(left), Some(right)) => Some(holds(left.order(right))),
+        (left, right) => null_is_value.then(|| holds(left.is_some().cmp(&right.is_some()))),
+    });
+    Ok(Arc::new(answers.collect::<BooleanArray>()))
+}
+
+/// Arithmetic on two operands of one type. Floats may be divided by zero, unless `refuses_zero`.
+pub fn arithmetic(
+    left: &ColumnarValue,
+    operator: Operator,
+    right: &ColumnarValue,
+    refuses_zero: bool,
+) -> Result<ArrayRef> {
+    let kernel = match operator {
+        Operator::Plus => numeric::add,
+        Operator::Minus => numeric::sub,
+        Operator::Multiply => numeric::mul,
+        Operator::Divide => numeric::div,
+        _ => numeric::rem,
+    };
+    let (left, right) = (datum(left)?, datum(right)?);
+    let results = kernel(&*left, &*right).map_err(arithmetic_error)?;
+    if refuses_zero && divides_by_zero(&results, &*right) {
+        return Err(arithmetic_error(ArrowError::DivideByZero));
+    }
+    Ok(results)
+}
+
+fn divides_by_zero(results: &ArrayRef, divisors: &dyn Datum) -> bool {
+    let (divisors, is_constant) = divisors.get();
+    let divisors = divisors.as_primitive::<Float64Type>().values();
+    let has_zero = divisors.iter().fold(false, |found, divisor| found | (*divisor == 0.0));
+    has_zero
+        && (0..results.len()).any(|row| divisors[if is_constant { 0 } else { row }] == 0.0 && results.is_valid(row))
+}
+
+fn datum(operand: &ColumnarValue) -> Result<Box<dyn Datum>> {
+    Ok(match operand {
+        ColumnarValue::Array(values) => Box::new(values.clone()),
+        ColumnarValue::Scalar(value) => Box::new(value.to_scalar().map_err(from_datafusion)?),
+    })
+}
+
+/// A failure of one of Arrow's arithmetic kernels, in the language's words.
+pub fn arithmetic_error(error: ArrowError) -> Error {
+    match error {
+        ArrowError::DivideByZero => {
+            Error::data("division by zero").with_help("to get null instead, divide by `nullif(x, 0)`")
+        }
+        ArrowError::ArithmeticOverflow(_) => Error::data("integer overflow")
+            .with_help("for a result past 64 bits, `CAST` an operand to DOUBLE or DECIMAL"),
+        other => other.into(),
+    }
+}

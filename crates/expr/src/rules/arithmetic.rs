@@ -1,0 +1,77 @@
+//! Arithmetic, which fails where it would wrap.
+
+use arrow::compute::kernels::numeric;
+use arrow::datatypes::DataType;
+use datafusion_expr::{Operator, binary_expr};
+use penstock_plan::{Error, Result, types};
+
+use super::{Family, coerce, number, type_name};
+use crate::library::delegate;
+use crate::node::{Effect, Node};
+use crate::{Language, kernels};
+
+/// `+`, `-`, `*`, `/` or `%`.
+pub fn arithmetic(left: Node, operator: Operator, right: Node, language: Language) -> Result<Node> {
+    use Family::*;
+    let refused = Error::pipeline(format!("can't compute {} {operator} {}", type_name(&left), type_name(&right)));
+    let instant = |node: Node| match Family::of(&node) {
+        Text | Any => coerce(node, &types::timestamp()),
+        _ => Ok(node),
+    };
+    match (Family::of(&left), Family::of(&right)) {
+        (Null, _) | (_, Null) => Ok(Node::null()),
+        (Text, Text) if matches!(operator, Operator::Plus | Operator::Minus) => {
+            Err(refused.with_help("join text with `||`, or say what it holds, as in `CAST(x AS DOUBLE)`"))
+        }
+        (Number | Text | Any, Number | Text | Any) => on_numbers(number(left)?, operator, number(right)?, language),
+        (Other, _) | (_, Other) => Err(refused),
+        _ => by_library(instant(left)?, operator, instant(right)?).map_err(|_| refused),
+    }
+}
+
+fn on_numbers(left: Node, operator: Operator, right: Node, language: Language) -> Result<Node> {
+    let types = [left.data_type(), right.data_type()];
+    let is_true_division = operator == Operator::Divide && language == Language::Generic;
+    let data_type = if is_true_division || types.iter().any(|operand| operand.is_floating()) {
+        DataType::Float64
+    } else if types.iter().all(|operand| operand.is_integer()) {
+        DataType::Int64
+    } else {
+        return by_library(left, operator, right);
+    };
+    let divides = matches!(operator, Operator::Divide | Operator::Modulo);
+    let refuses_zero = divides && language == Language::Generic && data_type.is_floating();
+    let effect = if data_type.is_floating() && !refuses_zero { Effect::Pure } else { Effect::Fallible };
+    let operands = vec![coerce(left, &data_type)?, coerce(right, &data_type)?];
+    Ok(Node::apply(operands, data_type, effect, move |operands, _| {
+        kernels::arithmetic(&operands[0], operator, &operands[1], refuses_zero)
+    }))
+}
+
+/// Decimals and times, for which DataFusion's kernels check for overflow.
+fn by_library(left: Node, operator: Operator, right: Node) -> Result<Node> {
+    delegate(vec![left, right], Effect::Fallible, |both| binary_expr(both[0].clone(), operator, both[1].clone()))
+}
+
+/// `&` or `|` of integers.
+pub fn bitwise(left: Node, operator: Operator, right: Node) -> Result<Node> {
+    if let Some(odd) =
+        [&left, &right].iter().find(|node| !node.data_type().is_integer() && !Family::of(node).is_loose())
+    {
+        let error = Error::pipeline(format!("`{operator}` takes integers, not {}", type_name(odd)));
+        return Err(error.with_help("conditions are joined with `AND` and `OR`"));
+    }
+    by_library(coerce(left, &DataType::Int64)?, operator, coerce(right, &DataType::Int64)?)
+}
+
+/// Unary minus.
+pub fn negate(node: Node) -> Result<Node> {
+    let node = match node.data_type() {
+        DataType::Null => return Ok(node),
+        DataType::UInt64 => coerce(node, &DataType::Int64)?,
+        DataType::Interval(_) | DataType::Duration(_) => node,
+        _ => number(node)?,
+    };
+    let data_type = node.data_type().clone();
+    Ok(node.map(data_type, Effect::Fallible, |values| numeric::neg(values).map_err(kernels::arithmetic_error)))
+}
