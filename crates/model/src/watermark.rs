@@ -23,6 +23,11 @@ impl WatermarkEstimator {
             times.iter().fold(self.newest, |newest, &time| if time <= horizon { newest.max(time) } else { newest });
     }
 
+    /// The newest time that has counted.
+    pub fn newest(&self) -> Micros {
+        self.newest
+    }
+
     /// The time before which no more rows are expected.
     pub fn watermark(&self) -> Micros {
         self.newest.saturating_sub(self.max_delay)

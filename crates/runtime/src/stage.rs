@@ -1,0 +1,315 @@
+//! One worker's share of a stage: fused steps, through which a batch runs depth first while it is in the cache.
+
+use std::time::{Duration, Instant};
+
+use arrow::array::RecordBatch;
+use penstock_model::Micros;
+use penstock_plan::{
+    Action, Collection, Error, Operator, Output, Plan, Progress, Reader, Reading, Result, Worker, Writer,
+};
+
+use crate::mail::Mail;
+use crate::parcel::{Address, Report};
+use crate::signals::Signals;
+use crate::status::Meters;
+
+/// What a stage needs of its worker and its job.
+pub struct Context<'job> {
+    pub plan: &'job Plan,
+    pub signals: &'job Signals,
+    pub meters: &'job Meters,
+    pub worker: Worker,
+    pub mail: Mail,
+}
+
+enum Body {
+    Reader(Box<dyn Reader>),
+    Operator(Box<dyn Operator>),
+    Writer(Box<dyn Writer>),
+}
+
+/// Where a node's rows go.
+enum Routes {
+    /// For each port, the inputs on this worker that read it.
+    Ports(Vec<Vec<Address>>),
+    /// To this input, on the worker that the port numbers.
+    Workers(Address),
+}
+
+/// A node whose progress this one depends on.
+struct Feed {
+    stage: usize,
+    node: usize,
+    from_all_workers: bool,
+}
+
+struct Node {
+    /// The plan's step that it runs.
+    step: usize,
+    body: Body,
+    routes: Routes,
+    feeds: Vec<Feed>,
+    /// What it reported at the end of the last step.
+    progress: Progress,
+}
+
+pub struct Stage {
+    index: usize,
+    /// The step that it is in.
+    pub step: u64,
+    /// Each comes after those that feed it.
+    nodes: Vec<Node>,
+    finished: bool,
+}
+
+/// Opens one worker's share of every step.
+pub fn open_stages(plan: &Plan, worker: Worker, count: usize, first_step: u64) -> Result<Vec<Stage>> {
+    let mut stages: Vec<Stage> =
+        (0..count).map(|index| Stage { index, step: first_step, nodes: Vec::new(), finished: false }).collect();
+    // Where each step's outputs come from.
+    let mut homes: Vec<Address> = Vec::new();
+    for (index, step) in plan.steps().iter().enumerate() {
+        let mut add = |stage: usize, body: Result<Body>, routes| -> Result<Address> {
+            let body = body.map_err(|error| step.blame(error))?;
+            let nodes = &mut stages[stage].nodes;
+            nodes.push(Node { step: index, body, routes, feeds: Vec::new(), progress: Progress::START });
+            Ok(Address { stage, node: nodes.len() - 1, input: 0 })
+        };
+        let body = match &step.action {
+            Action::Source(source) => source.open(worker).map(Body::Reader),
+            Action::Transform(transform) => transform.open(worker).map(Body::Operator),
+            Action::Sink(sink) => sink.open(worker).map(Body::Writer),
+        };
+        let home = add(step.stage, body, Routes::Ports(vec![Vec::new(); step.ports.len()]))?;
+        let mut entry = home;
+        if let Action::Transform(transform) = &step.action
+            && transform.exchanges()
+        {
+            entry = add(step.stage - 1, transform.open_sender(worker).map(Body::Operator), Routes::Workers(home))?;
+            stages[home.stage].nodes[home.node].feeds.push(Feed {
+                stage: entry.stage,
+                node: entry.node,
+                from_all_workers: true,
+            });
+        }
+        for (input, collection) in step.inputs.iter().enumerate() {
+            let Address { stage, node, .. } = homes[collection.step];
+            if let Routes::Ports(ports) = &mut stages[stage].nodes[node].routes {
+                ports[collection.port].push(Address { input, ..entry });
+            }
+            stages[entry.stage].nodes[entry.node].feeds.push(Feed { stage, node, from_all_workers: false });
+        }
+        homes.push(home);
+    }
+    Ok(stages)
+}
+
+/// Runs the stages after the first on what has come for them, last first so that memory is freed before more is made.
+/// Says whether there was anything to do.
+pub fn pump(stages: &mut [Stage], context: &mut Context<'_>) -> Result<bool> {
+    let Some((stage, later)) = stages.split_first_mut() else { return Ok(false) };
+    let mut worked = pump(later, context)?;
+    while !stage.finished {
+        if let Some(rows) = context.mail.take_rows(stage.step, stage.index) {
+            stage.downstream(later, context).push(rows.address, rows.batch.clone())?;
+        } else if context.mail.has_all_for(stage.step, stage.index) {
+            stage.finished = context.is_last_step(stage.step);
+            stage.close_step(None, None, later, context)?;
+        } else {
+            break;
+        }
+        worked = true;
+    }
+    Ok(worked)
+}
+
+impl Context<'_> {
+    /// Whether every source on every worker had ended by a step that has wholly arrived.
+    pub fn is_last_step(&self, step: u64) -> bool {
+        self.mail.reports(step, 0).iter().all(|report| report.progress.iter().all(Progress::has_ended))
+    }
+}
+
+/// What came of asking each reader for rows.
+#[derive(Default)]
+pub struct Round {
+    pub worked: bool,
+    /// Some reader's progress is not what was last reported.
+    pub moved: bool,
+    pub retry: Option<Instant>,
+}
+
+impl Stage {
+    fn downstream<'a, 'job>(
+        &'a mut self,
+        later: &'a mut [Stage],
+        context: &'a mut Context<'job>,
+    ) -> Downstream<'a, 'job> {
+        Downstream { stage: self.index, first: 0, nodes: &mut self.nodes, later, context }
+    }
+
+    /// Gives each reader one turn.
+    pub fn read(&mut self, later: &mut [Stage], context: &mut Context<'_>) -> Result<Round> {
+        let (mut round, step) = (Round::default(), self.step);
+        for index in 0..self.nodes.len() {
+            let reported = self.nodes[index].progress;
+            if !matches!(self.nodes[index].body, Body::Reader(_)) || reported.has_ended() {
+                continue;
+            }
+            self.downstream(later, context).call(index, |body, output| {
+                let Body::Reader(reader) = body else { return Ok(()) };
+                match reader.read(step, output)? {
+                    Reading::Worked => round.worked = true,
+                    Reading::Waiting { retry } => round.retry = round.retry.into_iter().chain(retry).min(),
+                }
+                let progress = reader.progress();
+                round.moved |= progress.watermark > reported.watermark
+                    || (progress.idle, progress.backlog) != (reported.idle, reported.backlog);
+                Ok(())
+            })?;
+        }
+        Ok(round)
+    }
+
+    /// Ends the step: advances each node in turn, and reports. `clock` is for the readers that do not script their own.
+    pub fn close_step(
+        &mut self,
+        clock: Option<Micros>,
+        cut: Option<u64>,
+        later: &mut [Stage],
+        context: &mut Context<'_>,
+    ) -> Result<()> {
+        for index in 0..self.nodes.len() {
+            let input = self.input_progress(index, context);
+            let mut progress = self.downstream(later, context).call(index, |body, output| match body {
+                Body::Reader(reader) => Ok(reader.progress()),
+                Body::Operator(operator) => operator.advance(input, output),
+                Body::Writer(writer) => writer.end_step().map(|()| input),
+            })?;
+            let last = &mut self.nodes[index].progress;
+            progress.watermark = progress.watermark.max(last.watermark);
+            progress.clock = clock.unwrap_or(progress.clock).max(last.clock);
+            *last = progress;
+        }
+        let progress = self.nodes.iter().map(|node| node.progress).collect();
+        context.mail.close_step(self.index, &Report { worker: context.worker.index, progress, cut });
+        self.step += 1;
+        Ok(())
+    }
+
+    fn input_progress(&self, node: usize, context: &Context<'_>) -> Progress {
+        let of_feed = |feed: &Feed| {
+            if feed.stage == self.index {
+                return self.nodes[feed.node].progress;
+            }
+            let reports = context.mail.reports(self.step, feed.stage);
+            let relevant =
+                reports.iter().filter(|report| feed.from_all_workers || report.worker == context.worker.index);
+            relevant.map(|report| report.progress[feed.node]).fold(Progress::END, Progress::meet)
+        };
+        self.nodes[node].feeds.iter().map(of_feed).fold(Progress::END, Progress::meet)
+    }
+
+    pub fn drain_readers(&mut self) {
+        for node in &mut self.nodes {
+            if let Body::Reader(reader) = &mut node.body {
+                reader.drain();
+            }
+        }
+    }
+
+    pub fn flush_writers(&mut self, plan: &Plan) -> Result<()> {
+        self.nodes.iter_mut().try_for_each(|node| match &mut node.body {
+            Body::Writer(writer) => writer.flush().map_err(|error| plan.steps()[node.step].blame(error)),
+            _ => Ok(()),
+        })
+    }
+
+    pub fn operators(&self) -> impl Iterator<Item = &dyn Operator> {
+        self.nodes
+            .iter()
+            .filter_map(|node| if let Body::Operator(operator) = &node.body { Some(&**operator) } else { None })
+    }
+
+    /// The watermark of each node.
+    pub fn watermarks(&self) -> impl Iterator<Item = Micros> {
+        self.nodes.iter().map(|node| node.progress.watermark)
+    }
+}
+
+/// All that comes after some point in a stage.
+struct Downstream<'a, 'job> {
+    stage: usize,
+    /// The number of the first of `nodes`.
+    first: usize,
+    nodes: &'a mut [Node],
+    later: &'a mut [Stage],
+    context: &'a mut Context<'job>,
+}
+
+impl Downstream<'_, '_> {
+    /// Runs `action` on a node, with its output wired to the nodes after it.
+    fn call<T>(&mut self, index: usize, action: impl FnOnce(&mut Body, &mut dyn Output) -> Result<T>) -> Result<T> {
+        let (before, nodes) = self.nodes.split_at_mut(index - self.first + 1);
+        let Node { step, body, routes, .. } = &mut before[index - self.first];
+        let plan = self.context.plan;
+        let downstream =
+            Downstream { stage: self.stage, first: index + 1, nodes, later: self.later, context: self.context };
+        let mut wires = Wires { step: *step, routes, downstream, failure: None };
+        action(body, &mut wires).map_err(|error| wires.failure.unwrap_or_else(|| plan.steps()[*step].blame(error)))
+    }
+
+    fn push(&mut self, address: Address, batch: RecordBatch) -> Result<()> {
+        if address.stage != self.stage {
+            return self.send(self.context.worker.index, address, batch);
+        }
+        self.call(address.node, |body, output| match body {
+            Body::Operator(operator) => operator.push(address.input, batch, output),
+            Body::Writer(writer) => writer.write(&batch),
+            Body::Reader(_) => Err(Error::internal("a source was given rows")),
+        })
+    }
+
+    /// While it waits for credit this worker runs its later stages, which are what other workers may be waiting for.
+    /// Every wait is for a later stage or an earlier step, so none is circular.
+    fn send(&mut self, worker: usize, address: Address, batch: RecordBatch) -> Result<()> {
+        self.context.mail.send(self.stage, worker, address, batch);
+        while self.context.mail.is_backed_up(self.stage) {
+            let worked = pump(self.later, self.context)?;
+            self.context.signals.check()?;
+            self.context.mail.exchange(worked.then_some(Duration::ZERO))?;
+        }
+        Ok(())
+    }
+}
+
+/// The outputs of one node.
+struct Wires<'a, 'job> {
+    step: usize,
+    routes: &'a Routes,
+    downstream: Downstream<'a, 'job>,
+    /// An error from further down, which this node only passes on and is not to be blamed for.
+    failure: Option<Error>,
+}
+
+impl Wires<'_, '_> {
+    fn route(&mut self, port: usize, batch: RecordBatch) -> Result<()> {
+        self.downstream.context.signals.check()?;
+        match self.routes {
+            Routes::Workers(address) => self.downstream.send(port, *address, batch),
+            Routes::Ports(ports) => {
+                self.downstream.context.meters.count(Collection { step: self.step, port }, batch.num_rows());
+                ports[port].iter().try_for_each(|address| self.downstream.push(*address, batch.clone()))
+            }
+        }
+    }
+}
+
+impl Output for Wires<'_, '_> {
+    fn emit(&mut self, port: usize, batch: RecordBatch) -> Result<()> {
+        if batch.num_rows() == 0 {
+            return Ok(());
+        }
+        self.route(port, batch).inspect_err(|error| self.failure = Some(error.clone()))
+    }
+}

@@ -1,0 +1,87 @@
+//! What a running job says of itself.
+
+use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use penstock_model::Micros;
+use penstock_model::time::{BEGINNING, FOREVER};
+use penstock_plan::{Action, Collection, Plan, Role};
+
+/// A job's figures so far.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Status {
+    /// Rows that sources gave.
+    pub read: u64,
+    /// Rows that sinks took.
+    pub written: u64,
+    /// Records that went to an error output.
+    pub rejected: u64,
+    /// Rows that missed a window.
+    pub late: u64,
+    /// Roughly the memory that the steps' state takes.
+    pub state_bytes: usize,
+    /// The least watermark of the steps that have one.
+    pub watermark: Option<Micros>,
+    /// How much of the input has been read, and how much there is, if that is known.
+    pub extent: Option<(u64, u64)>,
+}
+
+/// The figures that workers keep up.
+pub struct Meters {
+    /// By step and port.
+    rows: Vec<Vec<AtomicU64>>,
+    /// By worker.
+    state_bytes: Vec<AtomicUsize>,
+    watermark: AtomicI64,
+}
+
+impl Meters {
+    pub fn new(plan: &Plan, workers: usize) -> Self {
+        Self {
+            rows: plan.steps().iter().map(|step| step.ports.iter().map(|_| AtomicU64::new(0)).collect()).collect(),
+            state_bytes: (0..workers).map(|_| AtomicUsize::new(0)).collect(),
+            watermark: AtomicI64::new(BEGINNING),
+        }
+    }
+
+    pub fn count(&self, collection: Collection, rows: usize) {
+        self.rows[collection.step][collection.port].fetch_add(rows as u64, Relaxed);
+    }
+
+    pub fn rows(&self, collection: Collection) -> u64 {
+        self.rows[collection.step][collection.port].load(Relaxed)
+    }
+
+    pub fn set_state_bytes(&self, worker: usize, bytes: usize) {
+        self.state_bytes[worker].store(bytes, Relaxed);
+    }
+
+    pub fn set_watermark(&self, watermark: Micros) {
+        self.watermark.store(watermark, Relaxed);
+    }
+
+    pub fn status(&self, plan: &Plan) -> Status {
+        let mut status = Status {
+            state_bytes: self.state_bytes.iter().map(|bytes| bytes.load(Relaxed)).sum(),
+            watermark: Some(self.watermark.load(Relaxed)).filter(|watermark| ![BEGINNING, FOREVER].contains(watermark)),
+            extent: plan
+                .sources()
+                .filter_map(|source| source.extent())
+                .reduce(|one, other| (one.0 + other.0, one.1 + other.1)),
+            ..Status::default()
+        };
+        for (index, step) in plan.steps().iter().enumerate() {
+            if matches!(step.action, Action::Sink(_)) {
+                status.written += step.inputs.iter().map(|input| self.rows(*input)).sum::<u64>();
+            }
+            for (port, rows) in step.ports.iter().zip(&self.rows[index]) {
+                match port.role {
+                    Role::Main if matches!(step.action, Action::Source(_)) => status.read += rows.load(Relaxed),
+                    Role::Main => {}
+                    Role::Late => status.late += rows.load(Relaxed),
+                    Role::Rejected => status.rejected += rows.load(Relaxed),
+                }
+            }
+        }
+        status
+    }
+}
