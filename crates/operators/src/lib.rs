@@ -1,5 +1,13 @@
 //! The transforms: row-wise steps and groupings.
 
+mod aggregate;
+mod deduplicate;
 pub mod grouping;
+mod keys;
 pub mod rowwise;
+mod select;
+mod small_map;
+mod tagged;
 pub mod time;
+
+pub use deduplicate::deduplicate;

@@ -1,0 +1,56 @@
+//! Aggregate functions, each keeping the states of many groups side by side.
+
+mod bag;
+mod combiner;
+mod exact_sum;
+mod fold;
+mod foreign;
+mod numbers;
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::buffer::BooleanBuffer;
+use penstock_plan::Result;
+
+pub use combiner::Combiner;
+pub(crate) use combiner::{Argument, Measure};
+
+/// The place of one group's state.
+pub type Slot = u32;
+
+/// Makes the empty states of one aggregate, for one worker.
+type Factory = Arc<dyn Fn() -> Result<Box<dyn States>> + Send + Sync>;
+
+/// One aggregate's state for every slot. Each call names the slots that it works on, so the groups can be added to,
+/// read and dropped in any order.
+pub trait States {
+    /// Makes room for slots below `limit`; new ones are empty.
+    fn grow(&mut self, limit: usize);
+
+    /// Adds row `i` of the arguments to `slots[i]`, or takes it back if it is a retraction.
+    fn update(&mut self, arguments: &[ArrayRef], slots: &[Slot], retractions: Option<&BooleanBuffer>) -> Result<()>;
+
+    /// Adds the first slot of each pair to the second, in order. With `consume`, the first is left as anything.
+    fn merge(&mut self, pairs: &[(Slot, Slot)], consume: bool) -> Result<()>;
+
+    /// These slots' states as a column, for another worker or a snapshot.
+    fn save(&mut self, slots: &[Slot]) -> Result<ArrayRef>;
+
+    /// Adds row `i` of a saved column to `slots[i]`.
+    fn absorb(&mut self, saved: &ArrayRef, slots: &[Slot]) -> Result<()>;
+
+    /// These slots' results. Their states stay as they are.
+    fn evaluate(&mut self, slots: &[Slot]) -> Result<ArrayRef>;
+
+    /// Empties these slots.
+    fn clear(&mut self, slots: &[Slot]);
+
+    /// Roughly the memory of `live` slots.
+    fn bytes(&self, live: usize) -> usize;
+
+    /// Whether a state stays the same size however many rows it has seen.
+    fn is_compact(&self) -> bool {
+        false
+    }
+}

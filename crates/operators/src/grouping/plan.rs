@@ -1,0 +1,291 @@
+//! A grouping as a step of the plan: what it may be asked, what it gives, and what it reads.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{FieldRef, Fields};
+use penstock_expr::{Expr, Language};
+use penstock_model::time::FOREVER;
+use penstock_model::{Accumulation, TimestampCombiner, Trigger, TriggerMachine, WindowFn, Windowing};
+use penstock_plan::{Demand, Error, Flow, Hidden, Operator, Port, Result, Role, Shape, Transform, Use, Worker, types};
+
+use super::late;
+use super::receiver::Receiver;
+use super::recipe::Recipe;
+use super::sender::Sender;
+use crate::aggregate::{Argument, Combiner, Measure};
+use crate::keys::KeyCodec;
+
+/// Groups rows by key and window, and gives a result for each pane.
+pub struct Grouping {
+    input: Shape,
+    output: Shape,
+    keys: Vec<FieldRef>,
+    job: Job,
+    /// The trigger's predicates.
+    predicates: Vec<Expr>,
+    recipe: Option<Arc<Recipe>>,
+}
+
+enum Job {
+    /// A row of named aggregates.
+    Combine(Vec<(String, Combiner)>),
+    /// The first rows in some order.
+    Top { limit: usize, order: Vec<(FieldRef, bool)> },
+    /// The earliest row, with its own time and window.
+    First,
+}
+
+fn fields(input: &Shape, names: &[String]) -> Result<Vec<FieldRef>> {
+    names.iter().map(|name| input.field(name).cloned()).collect()
+}
+
+impl Grouping {
+    /// `Combine`: the keys, and then an aggregate under each name.
+    pub fn combine(input: &Shape, group_by: &[String], combine: Vec<(String, Combiner)>) -> Result<Self> {
+        let keys = fields(input, group_by)?;
+        let result =
+            |(name, combiner): &(String, Combiner)| Ok(types::field(name, combiner.measure(input)?.data_type).into());
+        let output = keys.iter().cloned().map(Ok).chain(combine.iter().map(result)).collect::<Result<Fields>>()?;
+        Self::new(input, keys, Job::Combine(combine), output)
+    }
+
+    /// `Top`: each group's first `limit` rows by `order_by`, each of which ascends unless `descending` says otherwise.
+    pub fn top(
+        input: &Shape,
+        limit: usize,
+        order_by: &[String],
+        descending: &[bool],
+        group_by: &[String],
+    ) -> Result<Self> {
+        if limit == 0 {
+            return Err(Error::pipeline("`n` is 0, so no row would be kept").with_help("make it 1 or more").about("n"));
+        }
+        let order: Vec<_> = fields(input, order_by)?.into_iter().zip(descending.iter().copied()).collect();
+        if let Some((field, _)) = order.iter().find(|(field, _)| *field.data_type() == types::ANY) {
+            let error =
+                Error::pipeline(format!("`{}` holds values of several types, which have no order", field.name()));
+            return Err(error.with_help("cast it first").about(field.name()));
+        }
+        Self::new(input, fields(input, group_by)?, Job::Top { limit, order }, input.fields.clone())
+    }
+
+    /// The earliest row of each key that has not been taken back, kept up to date in every step.
+    pub(crate) fn first(input: &Shape, keys: Vec<FieldRef>) -> Result<Self> {
+        let windowing = Windowing {
+            trigger: Trigger::each_step(),
+            allowed_lateness: FOREVER,
+            accumulation: Some(Accumulation::Retracting),
+            ..Windowing::default()
+        };
+        let unwindowed =
+            Shape { windowing, in_windows: false, repeats: false, mixed_windowing: false, ..input.clone() };
+        let grouping = Self::new(&unwindowed, keys, Job::First, input.fields.clone())?;
+        Ok(Self { output: Shape { ordered: false, ..input.clone() }, ..grouping })
+    }
+
+    fn new(input: &Shape, keys: Vec<FieldRef>, job: Job, fields: Fields) -> Result<Self> {
+        KeyCodec::new(&keys)?;
+        check_windowing(input)?;
+        let mode = input.windowing.accumulation.filter(|_| input.windowing.can_fire_twice());
+        let output = Shape {
+            fields,
+            in_windows: true,
+            in_panes: true,
+            retracts: mode == Some(Accumulation::Retracting) && input.flow != Flow::Batch,
+            repeats: mode == Some(Accumulation::Accumulating),
+            ordered: false,
+            ..input.clone()
+        };
+        let machine = TriggerMachine::new(&trigger(input));
+        let predicates = machine
+            .predicates()
+            .iter()
+            .map(|text| Expr::predicate(text, Language::Generic, input))
+            .collect::<Result<_>>();
+        let predicates = predicates.map_err(|error| error.within("in the trigger's `when`"))?;
+        Ok(Self { input: input.clone(), output, keys, job, predicates, recipe: None })
+    }
+
+    /// The aggregates that the output needs, with their names. Retracting panes keep all theirs, since whether a pane
+    /// changes anything must not depend on which columns are read later.
+    fn results(&self, wanted: &Demand) -> Result<Vec<(String, Measure)>> {
+        let is_kept = |name: &str| self.output.retracts || wanted.has(name);
+        let column = |field: &FieldRef, usage| Argument::Column((**field).clone(), usage);
+        let visible = self.input.fields.iter().filter(|field| is_kept(field.name())).cloned();
+        let rows = match &self.job {
+            Job::Combine(combine) => {
+                let kept = combine.iter().filter(|(name, _)| is_kept(name));
+                return kept.map(|(name, combiner)| Ok((name.clone(), combiner.measure(&self.input)?))).collect();
+            }
+            Job::Top { limit, order } => {
+                let order = order.iter().map(|(field, descending)| (column(field, Use::Computed), *descending));
+                // Without an input order, all columns settle ties, read or not.
+                let fields = if self.input.ordered { visible.collect() } else { self.input.fields.clone() };
+                Measure::top(*limit, order.collect(), fields, &self.input)?
+            }
+            Job::First => {
+                let own = [Hidden::Time, Hidden::WindowStart, Hidden::WindowEnd, Hidden::Pane]
+                    .into_iter()
+                    .filter(|hidden| self.output.has(*hidden));
+                let fields = own.map(|hidden| types::field(hidden.name(), hidden.data_type()).into()).chain(visible);
+                let order = self.input.timed.then(|| (Argument::hidden(Hidden::Time), false));
+                Measure::top(1, order.into_iter().collect(), fields.collect(), &self.input)?
+            }
+        };
+        Ok(vec![(String::new(), rows)])
+    }
+
+    fn recipe(&self, wanted: &Demand, late: &Demand) -> Result<Recipe> {
+        let Shape { windowing, retracts, .. } = &self.input;
+        let (names, mut measures): (Vec<_>, Vec<_>) = self.results(wanted)?.into_iter().unzip();
+        let mut add = |measure| {
+            measures.push(measure);
+            measures.len() - 1
+        };
+        let is_stamped = self.input.timed && windowing.timestamp_combiner != TimestampCombiner::EndOfWindow;
+        let latest = windowing.timestamp_combiner == TimestampCombiner::Latest;
+        let stamp = is_stamped.then(|| Measure::extreme(Argument::Stamp, latest, *retracts)).transpose()?.map(&mut add);
+        let net_rows = retracts.then(|| add(Measure::count()));
+        let is_stream = self.input.flow != Flow::Batch;
+        let needs_trigger = match windowing.windows {
+            WindowFn::Count { .. } if !self.input.in_windows => false,
+            WindowFn::Sessions { .. } if !self.input.in_windows => is_stream,
+            _ => is_stream && (windowing.can_fire_twice() || is_stamped),
+        };
+        let step_measures = measures.len();
+        if needs_trigger {
+            measures.push(Measure::count());
+            measures.extend(self.predicates.iter().map(|predicate| Measure::truth(predicate.clone(), None, false)));
+        }
+        Ok(Recipe {
+            keys: self.keys.clone(),
+            windowing: Windowing { trigger: trigger(&self.input), ..windowing.clone() },
+            in_windows: self.input.in_windows,
+            judges_time: self.can_be_late() || (is_stream && is_stamped && !is_regrouping(&self.input)),
+            takes_retractions: *retracts,
+            is_ordered: self.input.ordered,
+            needs_trigger,
+            gives_rows: !matches!(self.job, Job::Combine(_)),
+            names,
+            measures,
+            stamp,
+            net_rows,
+            step_measures,
+            wanted: wanted.clone(),
+            late: late.clone(),
+        })
+    }
+
+    fn can_be_late(&self) -> bool {
+        self.input.flow != Flow::Batch
+            && self.input.windowing.windows != WindowFn::Global
+            && !is_regrouping(&self.input)
+    }
+
+    fn ready_recipe(&self) -> Result<Arc<Recipe>> {
+        self.recipe.clone().ok_or_else(|| Error::internal("a grouping was opened before the plan was optimised"))
+    }
+}
+
+/// Whether the rows are panes, whose windows an earlier grouping has judged and triggered.
+fn is_regrouping(input: &Shape) -> bool {
+    input.in_panes && input.in_windows
+}
+
+fn trigger(input: &Shape) -> Trigger {
+    match (input.windowing.can_fire_twice(), is_regrouping(input)) {
+        (false, _) => Trigger::default(),
+        (true, true) => Trigger::each_step(),
+        (true, false) => input.windowing.trigger.clone(),
+    }
+}
+
+fn check_windowing(input: &Shape) -> Result<()> {
+    let Windowing { windows, trigger, accumulation, .. } = &input.windowing;
+    let refuse = |message: String, help: &str| Err(Error::pipeline(message).with_help(help));
+    if input.mixed_windowing {
+        return refuse(
+            "its inputs are windowed in different ways".into(),
+            "give this step a `windowing`, or put a `WindowInto` before it",
+        );
+    }
+    if !input.timed && *windows != WindowFn::Global {
+        let help = "put `AssignTimestamps` before this step, or give the source an `event_time`";
+        return refuse(format!("its rows have no event time, so they can't be grouped in {windows}"), help);
+    }
+    if input.repeats {
+        let message = "its input is `accumulating` panes, and grouping them again would count rows twice";
+        return refuse(message.into(), "use `accumulation: retracting` for the earlier grouping");
+    }
+    if input.flow == Flow::Unbounded && *windows == WindowFn::Global && !trigger.can_fire_early() {
+        let help = "add a `WindowInto` with windows that end, or a `trigger` such as `{repeat: {period: 1m}}`";
+        return refuse("it groups a stream in the global window with no trigger, so it would never fire".into(), help);
+    }
+    if input.retracts && *accumulation == Some(Accumulation::Discarding) && input.windowing.can_fire_twice() {
+        let message = "its input has retractions, which can't be taken out of `discarding` panes that are already gone";
+        return refuse(message.into(), "use `accumulation: retracting`");
+    }
+    if input.retracts && !input.in_windows && matches!(windows, WindowFn::Sessions { .. } | WindowFn::Count { .. }) {
+        let help =
+            "use fixed, sliding or calendar windows here, or put `ToChangelog` first to group the changes as rows";
+        return refuse(format!("its input has retractions, which would split {windows}"), help);
+    }
+    Ok(())
+}
+
+impl Transform for Grouping {
+    fn describe(&self) -> String {
+        let list = |items: Vec<String>| items.join(", ");
+        let job = match &self.job {
+            Job::Combine(combine) => {
+                list(combine.iter().map(|(name, combiner)| format!("{name} = {combiner}")).collect())
+            }
+            Job::Top { limit, order } => {
+                let term = |(field, descending): &(FieldRef, bool)| {
+                    format!("{}{}", field.name(), if *descending { " descending" } else { "" })
+                };
+                format!("the first {limit} by {}", list(order.iter().map(term).collect()))
+            }
+            Job::First => "the first row".into(),
+        };
+        let keys = list(self.keys.iter().map(|key| key.name().clone()).collect());
+        let windowing = &self.input.windowing;
+        if keys.is_empty() {
+            format!("{job}, in {windowing}")
+        } else {
+            format!("{job} for each {keys}, in {windowing}")
+        }
+    }
+
+    fn ports(&self) -> Vec<Port> {
+        let flow = if self.can_be_late() { self.input.flow } else { Flow::Batch };
+        let late = Port { tag: "late".into(), role: Role::Late, shape: Shape { flow, ..late::shape(&self.input) } };
+        vec![Port::main(self.output.clone()), late]
+    }
+
+    fn prune(&mut self, outputs: &[Demand]) -> Result<Vec<Demand>> {
+        let late = if self.can_be_late() { outputs[1].clone() } else { Demand::default() };
+        let recipe = self.recipe(&outputs[0], &late)?;
+        let mut demand = recipe.demand();
+        demand.extend(&late);
+        // A key or a whole row passes through as it is, so what is done with it later is done with the input.
+        let passed = if recipe.gives_rows { &self.input.fields[..] } else { &self.keys[..] };
+        for name in passed.iter().map(|field| field.name()) {
+            outputs[0].usage(name).into_iter().for_each(|usage| demand.add(name, usage));
+        }
+        self.recipe = Some(Arc::new(recipe));
+        Ok(vec![demand])
+    }
+
+    fn open(&self, worker: Worker) -> Result<Box<dyn Operator>> {
+        Ok(Box::new(Receiver::new(self.ready_recipe()?, worker)?))
+    }
+
+    fn exchanges(&self) -> bool {
+        true
+    }
+
+    fn open_sender(&self, worker: Worker) -> Result<Box<dyn Operator>> {
+        Ok(Box::new(Sender::new(self.ready_recipe()?, worker)?))
+    }
+}

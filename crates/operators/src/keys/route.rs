@@ -1,0 +1,50 @@
+//! Which worker a key belongs to. Keys hash into fixed groups, and each worker has a range of those.
+
+use arrow::array::{RecordBatch, UInt32Array};
+use penstock_plan::{Output, Result, Worker};
+
+use super::{Keys, fold};
+use crate::select::take_rows;
+
+const KEY_GROUPS: usize = 256;
+
+#[inline]
+fn owner(packed: u128, workers: usize) -> usize {
+    let hash = fold(
+        fold(packed as u64 ^ 0x243f_6a88_85a3_08d3, (packed >> 64) as u64 ^ 0x1319_8a2e_0370_7344),
+        0xa409_3822_299f_31d1,
+    );
+    (hash >> 56) as usize * workers / KEY_GROUPS
+}
+
+fn rows_by_owner(keys: &Keys, workers: usize) -> Vec<Vec<u32>> {
+    let mut shares: Vec<Vec<u32>> =
+        (0..workers).map(|_| Vec::with_capacity(keys.packed.len() * 5 / 4 / workers)).collect();
+    keys.packed.iter().zip(0..).for_each(|(&packed, row)| shares[owner(packed, workers)].push(row));
+    shares
+}
+
+/// Emits each row of `batch` to the worker that owns its key.
+pub fn scatter(
+    batch: RecordBatch,
+    keys: impl FnOnce(&RecordBatch) -> Result<Keys>,
+    workers: usize,
+    output: &mut dyn Output,
+) -> Result<()> {
+    if workers == 1 {
+        return output.emit(0, batch);
+    }
+    for (worker, rows) in rows_by_owner(&keys(&batch)?, workers).into_iter().enumerate() {
+        match rows.len() {
+            0 => {}
+            all if all == batch.num_rows() => return output.emit(worker, batch),
+            _ => output.emit(worker, take_rows(&batch, &UInt32Array::from(rows))?)?,
+        }
+    }
+    Ok(())
+}
+
+/// The rows of `batch` whose keys `worker` owns.
+pub fn keep_own(batch: &RecordBatch, keys: &Keys, worker: Worker) -> Result<RecordBatch> {
+    take_rows(batch, &UInt32Array::from(rows_by_owner(keys, worker.count).swap_remove(worker.index)))
+}
