@@ -16,6 +16,13 @@ pub trait Source: Send + Sync {
     /// Learns what is read of each output; the rest need never be converted. Called once, before [`Source::open`].
     fn prune(&mut self, outputs: &[Demand]) -> Result<()>;
 
+    /// For a job that can't start over: reads its input ahead of the run, on so many threads, if that is the only
+    /// way to be sure that the run won't end with [`ErrorKind::SchemaWidened`](crate::ErrorKind::SchemaWidened).
+    /// It gives that error now instead.
+    fn rehearse(&self, _workers: usize) -> Result<()> {
+        Ok(())
+    }
+
     /// Starts one worker's share of it, on that worker's thread. The readers divide the input among themselves.
     fn open(&self, worker: Worker) -> Result<Box<dyn Reader>>;
 

@@ -1,1 +1,36 @@
-//! Sources that read files and standard input.
+//! Reads text, CSV, JSON and Parquet from files and pipes.
+//!
+//! Planning lists the files (`listing`), samples them (`survey`, `tally`) and decides the columns (`columns`). In the
+//! run, a worker claims the next piece of a file (`board`, `partitions`), which is cut at a record's end (`chunker`).
+//! It then splits that piece into cells (`lines`, `csv`, `json`) and converts the columns that later steps read
+//! (`layout`, `cells`), while other workers claim the pieces after it.
+
+mod access;
+mod board;
+mod cells;
+mod chunk;
+mod chunker;
+mod columns;
+mod csv;
+mod cursor;
+mod json;
+mod layout;
+mod learned;
+mod lines;
+mod listing;
+mod options;
+mod parquet;
+mod partitions;
+mod pipe;
+mod reader;
+mod records;
+mod scalar;
+mod simd;
+mod source;
+mod survey;
+mod tally;
+mod watch;
+
+pub use learned::Learned;
+pub use options::{CsvOptions, EventTime, Header, ReadContext, ReadFormat, ReadOptions};
+pub use source::FileSource;

@@ -1,0 +1,280 @@
+//! What a source's readers share: the input that is still unclaimed, and how far event time has come.
+
+use std::io::PipeWriter;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, TryRecvError};
+use penstock_model::time::{self, BEGINNING};
+use penstock_model::{Micros, WatermarkEstimator};
+use penstock_plan::{Flow, Progress, Result};
+
+use super::EventTime;
+use super::access::Stored;
+use super::chunk::Chunk;
+use super::cursor::Piece;
+use super::partitions::{Pace, Partitions};
+use super::pipe::Pipe;
+use super::survey::Opener;
+use super::watch::Watcher;
+
+/// A batch job with event time reads up to this many files in step, since groupings are quicker on ordered rows.
+const MOST_FILES_IN_STEP: usize = 32;
+/// How often the watermark of an idle source moves.
+const IDLE_TICK: Duration = Duration::from_millis(250);
+/// How many bits of a row's order are its offset, when the number of files is not known.
+const WATCHED_OFFSET_BITS: u32 = 38;
+
+/// Where the input comes from.
+pub enum Supply<'a> {
+    Files(&'a [Stored], &'a Opener),
+    Watched(Watcher),
+    Pipe(Pipe),
+}
+
+/// What came of asking for a piece.
+pub enum Claim {
+    Piece(Piece, Ticket),
+    /// There is none for this step, or none at all.
+    Nothing {
+        retry: Option<Instant>,
+    },
+}
+
+/// Where a piece is from.
+#[derive(Clone, Copy)]
+pub struct Ticket {
+    partition: u64,
+    /// What the order of its partition's rows counts from.
+    pub order: u64,
+    /// The source's watermark when it was claimed.
+    pub watermark: Micros,
+}
+
+/// The threads that read a source.
+#[derive(Default)]
+struct Readers(Mutex<Vec<Thread>>);
+
+impl Readers {
+    fn all(&self) -> MutexGuard<'_, Vec<Thread>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn wake(&self) {
+        self.all().iter().for_each(Thread::unpark);
+    }
+}
+
+struct State {
+    partitions: Partitions,
+    watcher: Option<Watcher>,
+    /// Until the pipe has ended.
+    pipe: Option<Receiver<Chunk>>,
+    /// Dropping it stops the pipe being read.
+    pipe_stop: Option<PipeWriter>,
+    /// The highest step that has claimed a piece.
+    step: u64,
+    /// Follows all rows, which is the watermark when no file is unfinished.
+    overall: WatermarkEstimator,
+    watermark: Micros,
+    backlog: bool,
+    /// Since when the input has been found empty, and the watermark then.
+    quiet: Option<(Instant, Micros)>,
+    is_draining: bool,
+}
+
+/// Divides a source's input among its readers.
+pub struct Board {
+    flow: Flow,
+    max_delay: Micros,
+    idle_after: Option<Duration>,
+    offset_bits: u32,
+    state: Mutex<State>,
+    cursor_returned: Condvar,
+    readers: Arc<Readers>,
+}
+
+impl Board {
+    pub fn new(supply: Supply, flow: Flow, event_time: Option<&EventTime>) -> Result<Self> {
+        let max_delay = event_time.map_or(0, |event_time| event_time.max_delay);
+        let pace = match (&supply, flow) {
+            _ if event_time.is_none() => Pace::InOrder,
+            (Supply::Files(files, _), Flow::Batch) if files.len() > MOST_FILES_IN_STEP => Pace::InOrder,
+            (_, Flow::Batch) => Pace::InStep,
+            _ => Pace::Strict,
+        };
+        let mut state = State {
+            partitions: Partitions::new(pace, max_delay),
+            watcher: None,
+            pipe: None,
+            pipe_stop: None,
+            step: 0,
+            overall: WatermarkEstimator::new(max_delay),
+            watermark: BEGINNING,
+            backlog: false,
+            quiet: None,
+            is_draining: false,
+        };
+        let (readers, mut offset_bits) = (Arc::new(Readers::default()), WATCHED_OFFSET_BITS);
+        match supply {
+            Supply::Files(files, opener) => {
+                files.iter().for_each(|file| state.partitions.add(file.path.clone(), opener.cursor(file)));
+                (state.backlog, offset_bits) = (files.len() > 1, (files.len() as u64 | 1).leading_zeros());
+            }
+            Supply::Watched(watcher) => state.watcher = Some(watcher),
+            Supply::Pipe(pipe) => {
+                let readers = readers.clone();
+                (state.pipe, state.pipe_stop) = Some(pipe.start(move || readers.wake())?).unzip();
+            }
+        }
+        let idle_after = event_time.and_then(|event_time| event_time.idle_after);
+        let idle_after = idle_after.map(|micros| Duration::from_micros(micros.max(0) as u64));
+        Ok(Self {
+            flow,
+            max_delay,
+            idle_after,
+            offset_bits,
+            state: Mutex::new(state),
+            cursor_returned: Condvar::new(),
+            readers,
+        })
+    }
+
+    /// Has this thread unparked when there is news.
+    pub fn enrol(&self) {
+        self.readers.all().push(thread::current());
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The next piece, for a reader that is in `step`. It waits only for another reader's turn at a file.
+    pub fn claim(&self, step: u64) -> Result<Claim> {
+        let mut state = self.lock();
+        loop {
+            if self.flow != Flow::Batch && step < state.step {
+                return Ok(Claim::Nothing { retry: None });
+            }
+            let ticket = |partition, watermark| Ticket { partition, order: partition << self.offset_bits, watermark };
+            if let Some(chunk) = self.receive(&mut state) {
+                (state.step, state.quiet) = (step, None);
+                return Ok(Claim::Piece(Piece::Text(chunk), ticket(0, state.watermark)));
+            }
+            self.poll(&mut state)?;
+            if state.partitions.len() == 0 || state.is_draining {
+                return Ok(Claim::Nothing { retry: self.fall_quiet(&mut state) });
+            }
+            let Some((id, mut cursor)) = state.partitions.lend() else {
+                state = self.cursor_returned.wait(state).unwrap_or_else(PoisonError::into_inner);
+                continue;
+            };
+            (state.step, state.quiet) = (step, None);
+            let ticket = ticket(id, state.watermark);
+            drop(state);
+            let piece = cursor.next();
+            state = self.lock();
+            if piece.is_some() && !cursor.is_finished() {
+                state.partitions.restore(id, cursor);
+            } else if let (Some((path, watermark)), Some(watcher)) = (state.partitions.finish(id), &mut state.watcher) {
+                watcher.rest(&path, cursor, watermark);
+            }
+            self.cursor_returned.notify_all();
+            if state.partitions.len() == 0 {
+                self.readers.wake();
+            }
+            if let Some(piece) = piece {
+                return Ok(Claim::Piece(piece, ticket));
+            }
+        }
+    }
+
+    fn receive(&self, state: &mut State) -> Option<Chunk> {
+        let received = state.pipe.as_ref()?.try_recv();
+        if matches!(received, Err(TryRecvError::Disconnected)) {
+            state.pipe = None;
+            self.readers.wake();
+        }
+        received.ok()
+    }
+
+    fn poll(&self, state: &mut State) -> Result<()> {
+        let Some(watcher) = state.watcher.as_mut().filter(|_| !state.is_draining) else { return Ok(()) };
+        let now = Instant::now();
+        if watcher.next_poll(now) <= now {
+            for (path, cursor) in watcher.poll(now, state.watermark)? {
+                state.partitions.add(path, cursor);
+            }
+            state.backlog |= state.partitions.len() > 1;
+        }
+        Ok(())
+    }
+
+    /// Notes that the input was found empty, and says when to look again.
+    fn fall_quiet(&self, state: &mut State) -> Option<Instant> {
+        let now = Instant::now();
+        let poll = state.watcher.as_ref().map(|watcher| watcher.next_poll(now));
+        if state.watcher.as_ref().is_some_and(|watcher| watcher.hold.is_some()) {
+            state.quiet = None;
+            return poll;
+        }
+        let (since, _) = *state.quiet.get_or_insert((now, state.watermark));
+        let idle = self.idle_after.and_then(|after| since.checked_add(after));
+        poll.into_iter().chain(idle.map(|idle| if idle > now { idle } else { now + IDLE_TICK })).min()
+    }
+
+    /// Takes in the event times of a piece's rows.
+    pub fn observe(&self, ticket: Ticket, times: &[Micros]) {
+        // A batch only has to know roughly where each file is.
+        let times = if self.flow == Flow::Batch { &times[times.len().saturating_sub(16)..] } else { times };
+        let mut newest = WatermarkEstimator::new(0);
+        newest.observe(times, time::now());
+        let newest = newest.watermark();
+        if newest == BEGINNING {
+            return;
+        }
+        let mut state = self.lock();
+        state.partitions.observe(ticket.partition, newest);
+        state.overall.observe(&[newest], newest);
+        drop(state);
+        if self.flow == Flow::Unbounded && newest.saturating_sub(self.max_delay) > ticket.watermark {
+            self.readers.wake();
+        }
+    }
+
+    /// A promise about the rows that are not yet claimed.
+    pub fn progress(&self) -> Progress {
+        let state = &mut *self.lock();
+        let has_files = state.partitions.len() > 0;
+        if state.pipe.is_none() && (state.is_draining || (!has_files && state.watcher.is_none())) {
+            return Progress::END;
+        }
+        if self.flow == Flow::Batch {
+            return Progress::START;
+        }
+        let hold = state.watcher.as_ref().and_then(|watcher| watcher.hold);
+        let reached = state.partitions.watermark().unwrap_or(state.overall.watermark());
+        state.watermark = state.watermark.max(reached.min(hold.unwrap_or(reached)));
+        state.backlog &= has_files;
+        let mut idle = false;
+        if let (Some((since, from)), Some(after)) = (&mut state.quiet, self.idle_after) {
+            match since.elapsed().checked_sub(after) {
+                None => *from = state.watermark,
+                Some(idled) => {
+                    // Moving by whole ticks keeps an idle job from running a step each time that it looks.
+                    let idled = idled.as_micros() - idled.as_micros() % IDLE_TICK.as_micros();
+                    let moved = if *from == BEGINNING { BEGINNING } else { from.saturating_add(idled as Micros) };
+                    (idle, state.watermark) = (true, state.watermark.max(moved));
+                }
+            }
+        }
+        Progress { idle, backlog: state.backlog, ..Progress::at(state.watermark) }
+    }
+
+    /// Hands out nothing more, but for what has been taken from a pipe.
+    pub fn drain(&self) {
+        let mut state = self.lock();
+        (state.is_draining, state.pipe_stop) = (true, None);
+    }
+}

@@ -1,0 +1,98 @@
+//! How CSV spells a value.
+
+use std::borrow::Cow;
+
+use crate::read::cells::Syntax;
+use crate::read::records::Span;
+use crate::read::scalar::Scalar;
+
+/// What marks the decimals in a file's numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decimals {
+    Point,
+    /// Semicolons separate the cells, so a comma may.
+    PointOrComma,
+    /// Commas have been seen to, so a point before three digits may group thousands.
+    Comma,
+}
+
+impl Syntax for Decimals {
+    #[inline(always)]
+    fn plain(self, bytes: &[u8], cell: Span) -> Option<Span> {
+        match cell.of(bytes) {
+            [b'"', inner @ .., b'"'] if !inner.contains(&b'"') => Some(cell.inner()),
+            [] | [b'"', ..] => None,
+            _ => Some(cell),
+        }
+    }
+
+    fn text(self, cell: &[u8]) -> Option<Cow<'_, [u8]>> {
+        (!cell.is_empty()).then(|| unquote(cell))
+    }
+
+    fn scalar(self, cell: &[u8]) -> Scalar {
+        let text = unquote(cell);
+        let text = text.trim_ascii();
+        match Scalar::of(text) {
+            Scalar::Word if self != Self::Point => with_decimal_comma(text),
+            Scalar::Float(_) if self == Self::Comma && is_grouped(text) => Scalar::Word,
+            scalar => scalar,
+        }
+    }
+
+    fn has_decimal_points(self) -> bool {
+        self != Self::Comma
+    }
+}
+
+/// Reads `1,5` or `1.234,5`.
+pub fn with_decimal_comma(text: &[u8]) -> Scalar {
+    let Some(comma) = text.iter().position(|byte| *byte == b',') else { return Scalar::Word };
+    let (whole, fraction) = (&text[..comma], &text[comma + 1..]);
+    if !fraction.first().is_some_and(u8::is_ascii_digit) || (whole.contains(&b'.') && !is_grouped(whole)) {
+        return Scalar::Word;
+    }
+    let mut number = smallvec::SmallVec::<[u8; 32]>::new();
+    number.extend(whole.iter().filter(|byte| **byte != b'.').chain(b".").chain(fraction).copied());
+    Scalar::number(&number)
+}
+
+/// Whether points divide the digits into thousands, as in `1.234.567`.
+fn is_grouped(text: &[u8]) -> bool {
+    let mut groups = text.strip_prefix(b"-").unwrap_or(text).split(|byte| *byte == b'.');
+    let leads = matches!(groups.next(), Some([b'1'..=b'9', rest @ ..]) if rest.len() < 3);
+    leads && text.contains(&b'.') && groups.all(|group| group.len() == 3 && group.iter().all(u8::is_ascii_digit))
+}
+
+/// Splits a cell that opens with a quote into what is quoted and what follows, if the quote is closed.
+fn split_quoted(cell: &[u8]) -> Option<(&[u8], &[u8])> {
+    let body = cell.strip_prefix(b"\"")?;
+    let mut quotes = memchr::memchr_iter(b'"', body);
+    loop {
+        let at = quotes.next()?;
+        if body.get(at + 1) != Some(&b'"') {
+            return Some((&body[..at], body[at + 1..].trim_ascii()));
+        }
+        quotes.next();
+    }
+}
+
+/// Whether a cell's opening quote is never closed, or is closed on another line and in the middle of other text.
+pub fn is_misquoted(cell: &[u8], line_end: u8) -> bool {
+    cell.starts_with(b"\"")
+        && split_quoted(cell).is_none_or(|(inner, rest)| !rest.is_empty() && inner.contains(&line_end))
+}
+
+/// A cell without its quotes. One such as `"Big" Al`, which they do not enclose, is kept as it is.
+pub fn unquote(cell: &[u8]) -> Cow<'_, [u8]> {
+    let Some((inner, [])) = split_quoted(cell) else { return cell.into() };
+    if !inner.contains(&b'"') {
+        return inner.into();
+    }
+    let mut is_second = true;
+    let keep = |byte: &u8| {
+        is_second ^= *byte == b'"';
+        is_second
+    };
+    Cow::Owned(inner.iter().copied().filter(keep).collect())
+}

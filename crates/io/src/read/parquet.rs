@@ -1,0 +1,180 @@
+//! Parquet, split by row group.
+
+use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, new_null_array};
+use arrow::datatypes::{DataType, FieldRef, Schema};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+};
+use penstock_plan::{BATCH_ROWS, Error, Result, types};
+use penstock_values::{canonical_type, convert, unify};
+
+use super::access::{Access, Stored};
+use super::chunk::Chunk;
+use super::csv::match_names;
+use super::cursor::Piece;
+use super::layout::Layout;
+use super::records::missed;
+
+/// Runs the Parquet library, which may panic on a damaged file.
+fn guarded<T, E: Display>(work: impl FnOnce() -> Result<T, E>) -> Result<T> {
+    let cause = match catch_unwind(AssertUnwindSafe(work)) {
+        Ok(Ok(value)) => return Ok(value),
+        Ok(Err(cause)) => cause.to_string(),
+        Err(_) => "its contents are inconsistent".into(),
+    };
+    Err(Error::data(format!("it can't be read as Parquet: {cause}")).with_help("check that the file is whole"))
+}
+
+fn open(file: &Stored) -> Result<std::fs::File> {
+    file.open().map_err(|cause| Error::io("read it", &cause))
+}
+
+/// Hands out a file's row groups.
+pub struct RowGroups {
+    pub file: Stored,
+    access: Access,
+    footer: Option<ArrowReaderMetadata>,
+    next: usize,
+    rows_before: u64,
+    has_ended: bool,
+}
+
+impl RowGroups {
+    pub fn new(file: &Stored, access: &Access) -> Self {
+        Self { file: file.clone(), access: access.clone(), footer: None, next: 0, rows_before: 0, has_ended: false }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.has_ended
+    }
+
+    pub fn close(&mut self) {
+        self.footer = None;
+    }
+
+    pub fn resume(&mut self) {
+        (self.footer, self.has_ended) = (None, false);
+    }
+
+    /// The footer, with text and bytes to be decoded straight to views; or `None` for an empty file.
+    fn load_footer(&self) -> Result<Option<ArrowReaderMetadata>> {
+        let file = open(&self.file)?;
+        if file.metadata().is_ok_and(|found| found.len() == 0) {
+            return Ok(None);
+        }
+        let footer = guarded(|| ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()))?;
+        let as_view = |field: &FieldRef| match canonical_type(field.data_type()) {
+            view @ (types::TEXT | types::BYTES) if !matches!(field.data_type(), DataType::FixedSizeBinary(_)) => {
+                Arc::new(field.as_ref().clone().with_data_type(view))
+            }
+            _ => field.clone(),
+        };
+        let schema = Arc::new(Schema::new(footer.schema().fields().iter().map(as_view).collect::<Vec<_>>()));
+        let viewed =
+            ArrowReaderMetadata::try_new(footer.metadata().clone(), ArrowReaderOptions::new().with_schema(schema));
+        Ok(Some(viewed.unwrap_or(footer)))
+    }
+
+    /// The next group. A file with none gives one that is empty, which still shows its columns.
+    pub fn next(&mut self) -> Option<Piece> {
+        if std::mem::replace(&mut self.has_ended, true) {
+            return None;
+        }
+        let name: Arc<str> = self.file.path.to_string_lossy().into();
+        let footer = match self.footer.take().map_or_else(|| self.load_footer(), |footer| Ok(Some(footer))) {
+            Ok(footer) => footer?,
+            Err(error) => return Some(Piece::Text(Chunk::unreadable(name, error))),
+        };
+        let (groups, first_row) = (footer.metadata().row_groups(), self.rows_before);
+        let index = groups.get(self.next).map(|group| {
+            self.access.count(self.file.size / groups.len() as u64);
+            (self.next, self.rows_before) = (self.next + 1, first_row.saturating_add_signed(group.num_rows()));
+            self.next - 1
+        });
+        self.has_ended = self.next >= groups.len();
+        self.footer = (!self.has_ended).then(|| footer.clone());
+        Some(Piece::RowGroup(RowGroup { file: self.file.clone(), name, footer, index, first_row }))
+    }
+}
+
+/// One row group, not yet read.
+pub struct RowGroup {
+    file: Stored,
+    pub name: Arc<str>,
+    footer: ArrowReaderMetadata,
+    index: Option<usize>,
+    first_row: u64,
+}
+
+impl RowGroup {
+    fn names(&self) -> Vec<String> {
+        self.footer.schema().fields().iter().map(|field| field.name().clone()).collect()
+    }
+
+    /// Widens `columns` to hold its file's too.
+    pub fn add_columns_to(&self, columns: &mut Vec<(String, DataType)>) {
+        let known: Vec<String> = columns.iter().map(|(name, _)| name.clone()).collect();
+        for (field, place) in self.footer.schema().fields().iter().zip(match_names(&self.names(), &known)) {
+            match place {
+                Some(place) => columns[place].1 = unify(&columns[place].1, field.data_type()),
+                None => columns.push((field.name().clone(), canonical_type(field.data_type()))),
+            }
+        }
+    }
+
+    /// Starts to read the columns that `layout` asks for.
+    pub fn open(&self, layout: &Layout) -> Result<Batches> {
+        let fields = self.footer.schema().fields();
+        let mut sources = vec![None; layout.names.len()];
+        for (source, place) in match_names(&self.names(), &layout.names).into_iter().enumerate() {
+            match place {
+                Some(place) => sources[place] = Some(source),
+                None if layout.is_declared => {}
+                None => return Err(missed(format!("earlier files had no column `{}`", fields[source].name()))),
+            }
+        }
+        let sources: Vec<Option<usize>> = layout.read.iter().map(|read| sources[read.place]).collect();
+        for (read, field) in
+            layout.read.iter().zip(&sources).filter_map(|(read, source)| Some((read, &fields[(*source)?])))
+        {
+            read.column.check_holds(field.data_type())?;
+        }
+        let mask = ProjectionMask::roots(self.footer.parquet_schema(), sources.iter().flatten().copied());
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(open(&self.file)?, self.footer.clone());
+        let builder = builder.with_row_groups(self.index.into_iter().collect()).with_projection(mask);
+        let reader = guarded(|| builder.with_batch_size(BATCH_ROWS).build())?;
+        let mut projected: Vec<usize> = sources.iter().flatten().copied().collect();
+        projected.sort_unstable();
+        let places = sources.iter().map(|source| projected.binary_search(source.as_ref()?).ok()).collect();
+        Ok(Batches { reader, places, name: self.name.clone(), next_row: self.first_row })
+    }
+}
+
+/// A row group that is being read.
+pub struct Batches {
+    reader: ParquetRecordBatchReader,
+    /// Where each column that is read is in the reader's batches.
+    places: Vec<Option<usize>>,
+    pub name: Arc<str>,
+    /// How many rows of the file come before the next batch.
+    pub next_row: u64,
+}
+
+impl Batches {
+    /// The next batch's length and columns.
+    pub fn next(&mut self, layout: &Layout) -> Result<Option<(usize, Vec<ArrayRef>)>> {
+        let Some(batch) = guarded(|| self.reader.next().transpose())? else { return Ok(None) };
+        let columns = layout.read.iter().zip(&self.places).map(|(read, place)| match place {
+            Some(place) => convert(batch.column(*place), &read.column.data_type)
+                .map_err(|error| error.within(format_args!("column `{}`", read.column.name))),
+            None => Ok(new_null_array(&read.column.data_type, batch.num_rows())),
+        });
+        self.next_row += batch.num_rows() as u64;
+        Ok(Some((batch.num_rows(), columns.collect::<Result<_>>()?)))
+    }
+}

@@ -1,0 +1,161 @@
+//! Looks at some of the input, or all of it, to find its columns.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use penstock_plan::{Error, Result};
+
+use super::access::{Access, Input, Stored};
+use super::chunk::{Chunk, Flaw, Style, at_line, count_lines};
+use super::chunker::{Chunker, Cutting};
+use super::cursor::{Cursor, Piece};
+use super::parquet::RowGroups;
+use super::pipe::Pipe;
+use super::tally::{MOST_COLUMNS, Members};
+use super::{ReadFormat, csv, json};
+
+/// How much of the input's start is sampled.
+const SAMPLE_BYTES: u64 = 512 << 10;
+/// How much is sampled if that leaves a column with no value, and of a pipe, which gets no second chance.
+const LONG_SAMPLE_BYTES: u64 = 4 << 20;
+/// How much is sampled after planning has failed.
+const WARY_SAMPLE_BYTES: u64 = 64 << 20;
+/// What opening a file is reckoned to cost, in bytes sampled.
+const BYTES_PER_FILE: u64 = 4 << 10;
+/// How many later files have their start sampled too, and how much of it.
+const LATER_FILES: usize = 4;
+const LATER_BYTES: usize = 32 << 10;
+
+/// What has been seen of the input.
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    /// The columns of text formats.
+    pub columns: Members,
+    /// The columns of files that state their types.
+    pub stated: Vec<(String, DataType)>,
+    pub rows: usize,
+    /// Nothing was left unseen.
+    pub is_complete: bool,
+    /// The first record that could not be read, which explains a survey that found no rows.
+    pub first_error: Option<Error>,
+}
+
+impl Survey {
+    /// Whether no closer look could give other columns.
+    pub fn is_certain(&self) -> bool {
+        self.is_complete && !self.columns.iter().any(|(_, tally)| tally.is_doubtful())
+    }
+
+    /// Takes in a piece, and gives its size.
+    pub fn add(&mut self, piece: &Piece) -> Result<u64> {
+        match piece {
+            Piece::Text(chunk) => self.add_chunk(chunk),
+            Piece::RowGroup(group) => {
+                group.add_columns_to(&mut self.stated);
+                self.rows += 1;
+                Ok(0)
+            }
+        }
+    }
+
+    fn add_chunk(&mut self, chunk: &Chunk) -> Result<u64> {
+        let records = match (&chunk.flaw, &chunk.head.style) {
+            (Some(Flaw::File(error)), _) => return Err(chunk.at_start(error.clone())),
+            (Some(Flaw::Record(_)), _) | (_, Style::Lines) => return Ok(chunk.len as u64),
+            (_, Style::Csv(dialect)) => csv::tally(chunk, dialect, &mut self.columns),
+            (_, Style::JsonLines | Style::JsonBrackets) => json::tally(chunk, &mut self.columns),
+        };
+        self.rows += records.rows.len();
+        if let (None, Some((record, error))) = (&self.first_error, records.malformed.first()) {
+            let before = count_lines(&chunk.buffer[..record.start as usize], chunk.head.line_end);
+            self.first_error = Some(at_line(error.clone(), &chunk.name, chunk.line + before as u64));
+        }
+        if self.columns.overflowed {
+            let error = Error::data(format!("{} brings the columns past the limit of {MOST_COLUMNS}", chunk.name));
+            return Err(error.with_help("name the ones to read in `schema`"));
+        }
+        Ok(chunk.len as u64)
+    }
+
+    /// Samples files that may not all be readable. What is wrong with one is reported when the job comes to it.
+    pub fn sample_each<'a>(&mut self, cursors: impl Iterator<Item = &'a mut Cursor>) {
+        let mut spent = 0;
+        for piece in cursors.flatten() {
+            spent += self.add(&piece).unwrap_or(0) + BYTES_PER_FILE;
+            if spent >= LONG_SAMPLE_BYTES && self.rows > 0 {
+                break;
+            }
+        }
+    }
+
+    /// Samples a pipe: a live one only until it has given a row.
+    pub fn of_pipe(pipe: &mut Pipe, is_live: bool) -> Result<Self> {
+        let (mut survey, mut bytes) = (Self::default(), 0);
+        for index in 0.. {
+            let Some(chunk) = pipe.sample(index) else {
+                survey.is_complete = true;
+                break;
+            };
+            bytes += survey.add_chunk(chunk)?;
+            if bytes >= LONG_SAMPLE_BYTES || (is_live && survey.rows > 0) {
+                break;
+            }
+        }
+        Ok(survey)
+    }
+}
+
+/// Opens a source's files.
+#[derive(Clone)]
+pub struct Opener {
+    pub access: Access,
+    pub cutting: Arc<Cutting>,
+}
+
+impl Opener {
+    pub fn cursor(&self, file: &Stored) -> Cursor {
+        match self.cutting.format {
+            ReadFormat::Parquet { .. } => Cursor::RowGroups(RowGroups::new(file, &self.access)),
+            _ => Cursor::Text(Box::new(Chunker::new(Input::stored(file, &self.access), self.cutting.clone()))),
+        }
+    }
+
+    /// The same opener, for reading that is not the job's progress.
+    pub fn uncounted(&self) -> Self {
+        Self { access: self.access.uncounted(), cutting: self.cutting.clone() }
+    }
+
+    /// Samples `files`.
+    pub fn sample(&self, files: &[Stored], is_wary: bool) -> Result<Survey> {
+        let mut survey = self.survey(files, if is_wary { WARY_SAMPLE_BYTES } else { SAMPLE_BYTES })?;
+        let is_undecided = survey.columns.iter().any(|(_, tally)| tally.is_undecided());
+        if !survey.is_complete && !is_wary && (is_undecided || survey.rows == 0) {
+            survey = self.survey(files, LONG_SAMPLE_BYTES)?;
+        }
+        if !survey.is_complete {
+            let cutting = Arc::new(Cutting { chunk_bytes: LATER_BYTES, ..(*self.cutting).clone() });
+            let opener = Self { cutting, ..self.uncounted() };
+            for file in files[1..].iter().rev().step_by(files.len().div_ceil(LATER_FILES)) {
+                opener.cursor(file).take(1).try_for_each(|piece| survey.add(&piece).map(drop))?;
+            }
+        }
+        Ok(survey)
+    }
+
+    /// Looks at `files` in order, until it has seen `budget` bytes or there are no more.
+    pub fn survey(&self, files: &[Stored], budget: u64) -> Result<Survey> {
+        let (opener, mut survey, mut spent) = (self.uncounted(), Survey::default(), 0);
+        for file in files {
+            // A file with no rows costs nothing, since it tells nothing.
+            let rows = survey.rows;
+            for piece in opener.cursor(file) {
+                if spent >= budget {
+                    return Ok(survey);
+                }
+                spent += survey.add(&piece)?;
+            }
+            spent += if survey.rows > rows { BYTES_PER_FILE } else { 0 };
+        }
+        Ok(Survey { is_complete: true, ..survey })
+    }
+}
