@@ -12,7 +12,6 @@ use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::datatypes::*;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use penstock_model::time;
 use penstock_plan::types::{ANY, TEXT};
 use penstock_plan::{Result, hidden};
 
@@ -40,11 +39,13 @@ pub struct Encoder {
     cells: Cells,
 }
 
+/// The tag is a plain byte, which is quicker to branch on than one hidden in a field.
+#[repr(u8)]
 enum Cells {
     Integer(ScalarBuffer<i64>),
     Float(ScalarBuffer<f64>),
     Text(StringViewArray),
-    Timestamp(ScalarBuffer<i64>),
+    Timestamp(ScalarBuffer<i64>, Day),
     Rare(RareCells),
 }
 
@@ -61,8 +62,8 @@ enum RareCells {
     Any(LargeBinaryArray),
     List(OffsetBuffer<i32>, Box<Encoder>),
     Map(OffsetBuffer<i32>, Box<[Encoder; 2]>),
-    /// Each field's encoder, after the JSON that leads up to its value.
-    Row(Vec<(Vec<u8>, Encoder)>),
+    /// Each field's encoder, after the JSON that leads up to its value, padded, and its length.
+    Row(Vec<(Vec<u8>, usize, Encoder)>),
 }
 
 impl Encoder {
@@ -131,7 +132,11 @@ impl Cells {
             Int8 | Int16 | Int32 | UInt8 | UInt16 | UInt32 => return Self::new(&cast(array, &Int64)?),
             Float64 => return Ok(Self::Float(values::<Float64Type>(array))),
             &TEXT => return Ok(Self::Text(array.as_string_view().clone())),
-            Timestamp(..) => return Ok(Self::Timestamp(values::<TimestampMicrosecondType>(array))),
+            Timestamp(..) => {
+                let times = values::<TimestampMicrosecondType>(array);
+                let day = Day::of(times.first().copied().unwrap_or_default());
+                return Ok(Self::Timestamp(times, day));
+            }
             BinaryView => {
                 let base64 =
                     array.as_binary_view().iter().map(|bytes| bytes.map(|bytes| BASE64_STANDARD.encode(bytes)));
@@ -169,9 +174,12 @@ impl Cells {
                 view if view as u32 as usize <= INLINE_BYTES => {
                     write_prefix((view >> 32).to_le_bytes(), view as u32 as usize, out);
                 }
-                _ => out.extend_from_slice(texts.value(row).as_bytes()),
+                view => {
+                    let ByteView { length, buffer_index, offset, .. } = view.into();
+                    write_start(&texts.data_buffers()[buffer_index as usize][offset as usize..], length as usize, out);
+                }
             },
-            Self::Timestamp(times) => quoted::<JSON>(out, |out| time::write(times[row], out)),
+            Self::Timestamp(times, day) => quoted::<JSON>(out, |out| day.write(times[row], out)),
             Self::Rare(cells) => cells.write::<JSON>(row, out),
         }
     }
@@ -183,7 +191,9 @@ impl RareCells {
             let mut lead = Vec::from_iter((index > 0).then_some(b','));
             write_json_string(name.as_bytes(), &mut lead);
             lead.push(b':');
-            Ok((lead, Encoder::new(column)?))
+            let length = lead.len();
+            lead.resize(length.max(SHORT_BYTES), 0);
+            Ok((lead, length, Encoder::new(column)?))
         });
         Ok(Self::Row(fields.collect::<Result<_>>()?))
     }
@@ -208,8 +218,8 @@ impl RareCells {
             }),
             Self::Row(fields) => {
                 out.push(b'{');
-                for (lead, field) in fields {
-                    out.extend_from_slice(lead);
+                for (lead, length, field) in fields {
+                    write_start(lead, *length, out);
                     field.json(row, out);
                 }
                 out.push(b'}');

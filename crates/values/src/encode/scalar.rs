@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use arrow::util::display::ArrayFormatter;
-use penstock_model::time::{self, DAY};
+use penstock_model::time::{self, DAY, Micros, SECOND};
 
 /// Appends the first `length` of `bytes`. A copy of a fixed size is several times faster than one of the exact length.
 #[inline(always)]
@@ -13,20 +13,75 @@ pub(super) fn write_prefix<const N: usize>(bytes: [u8; N], length: usize, out: &
     out.truncate(end);
 }
 
+/// The most bytes that [`write_start`] copies at a fixed size.
+pub(super) const SHORT_BYTES: usize = 32;
+
+/// Appends the first `length` of `bytes`, at a fixed size if they are few and enough follow them.
+#[inline(always)]
+pub(super) fn write_start(bytes: &[u8], length: usize, out: &mut Vec<u8>) {
+    match bytes.first_chunk::<SHORT_BYTES>() {
+        Some(short) if length <= SHORT_BYTES => write_prefix(*short, length, out),
+        _ => out.extend_from_slice(&bytes[..length]),
+    }
+}
+
 #[inline(always)]
 pub(super) fn write_integer(value: i64, out: &mut Vec<u8>) {
     if !(0..100_000_000).contains(&value) {
         return write_long(value, out);
     }
-    // Eight digits at once, with no branch on their number: halves, then pairs, then digits, each in its own lane.
-    let value = value as u64;
-    let halves = (value / 10_000) | ((value % 10_000) << 32);
-    let hundreds = ((halves * 10_486) >> 20) & 0x0000_007f_0000_007f;
-    let pairs = hundreds | ((halves - hundreds * 100) << 16);
-    let tens = ((pairs * 103) >> 10) & 0x000f_000f_000f_000f;
-    let digits = tens | ((pairs - tens * 10) << 8);
-    let zeros = (digits | (1 << 56)).trailing_zeros() / 8;
-    write_prefix(((digits | 0x3030_3030_3030_3030) >> (zeros * 8)).to_le_bytes(), 8 - zeros as usize, out);
+    // Eight digits at once, with no branch on their number.
+    let digits = four_digits(value as u32 / 10_000) | (four_digits(value as u32 % 10_000) << 32);
+    let zeros = ((digits ^ u64::from_le_bytes(*b"00000000")) | (1 << 56)).trailing_zeros() / 8;
+    write_prefix((digits >> (zeros * 8)).to_le_bytes(), 8 - zeros as usize, out);
+}
+
+/// A number below 10,000 as four digits, the first in the lowest byte.
+#[inline(always)]
+fn four_digits(number: u32) -> u64 {
+    static DIGITS: [u32; 10_000] = {
+        let (mut table, mut n) = ([0; 10_000], 0);
+        while n < 10_000 {
+            table[n as usize] = 0x3030_3030 | (n / 1000) | (n / 100 % 10) << 8 | (n / 10 % 10) << 16 | (n % 10) << 24;
+            n += 1;
+        }
+        table
+    };
+    DIGITS[number as usize].into()
+}
+
+/// One day, spelled once. Most instants of a column share their day with the first.
+pub(super) struct Day {
+    midnight: Micros,
+    /// `YYYY-MM-DDT`, and more.
+    text: [u8; 16],
+}
+
+impl Day {
+    pub fn of(instant: Micros) -> Self {
+        let midnight = instant.clamp(time::MIN_TIME, time::MAX_TIME).div_euclid(DAY) * DAY;
+        Self { midnight, text: time::to_text(midnight).as_bytes().first_chunk().copied().unwrap_or_default() }
+    }
+
+    /// Appends what [`time::write`] does, in half the time if `instant` is in this day.
+    #[inline(always)]
+    pub fn write(&self, instant: Micros, out: &mut Vec<u8>) {
+        if !(self.midnight..self.midnight + DAY).contains(&instant) {
+            return time::write(instant, out);
+        }
+        let since = (instant - self.midnight) as u64;
+        let (second, micros) = ((since / SECOND as u64) as u32, (since % SECOND as u64) as u32);
+        let [hours, minutes, seconds] = [second / 3600, second / 60 % 60, second % 60].map(|n| four_digits(n) >> 16);
+        let clock = hours | minutes << 24 | seconds << 48 | u64::from_le_bytes(*b"\0\0:\0\0:\0\0");
+        let [millis, rest] = [micros / 1000, micros % 1000].map(|n| four_digits(n) >> 8);
+        let (ending, length) = match (micros, micros % 1000) {
+            (0, _) => (u64::from(b'Z'), 1),
+            (_, 0) => (u64::from_le_bytes(*b".\0\0\0Z\0\0\0") | millis << 8, 5),
+            _ => (u64::from_le_bytes(*b".\0\0\0\0\0\0Z") | millis << 8 | rest << 32, 8),
+        };
+        write_prefix(self.text, "YYYY-MM-DDT".len(), out);
+        write_prefix((u128::from(clock) | u128::from(ending) << 64).to_le_bytes(), 8 + length, out);
+    }
 }
 
 #[inline(never)]
@@ -114,6 +169,19 @@ mod tests {
             let mut out = b"x".to_vec();
             write_integer(value, &mut out);
             assert_eq!(out, format!("x{value}").as_bytes());
+        }
+    }
+
+    #[test]
+    fn an_instant_is_spelled_the_same_whichever_day_was_spelled_ahead() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..20_000 {
+            let unit = [1, 1000, SECOND][random.usize(..3)];
+            let first = random.i64(..) >> random.u32(1..12);
+            let instant = (first + random.i64(-DAY..DAY)) / unit * unit;
+            let mut out = Vec::new();
+            Day::of(first).write(instant, &mut out);
+            assert_eq!(out, time::to_text(instant).as_bytes());
         }
     }
 
