@@ -1,0 +1,1 @@
+"""Times Penstock beside its peers, and checks that their rows agree."""

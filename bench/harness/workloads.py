@@ -1,0 +1,70 @@
+"""The timed workloads. To add one, write its pipeline and its job for each peer, and list it in `WORKLOADS`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from . import inputs
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One job, and who runs it."""
+
+    # Its name in the peers' scripts. DuckDB's rows for it are the reference.
+    job: str
+    # Its file in `pipelines/`, which is given `input`, `output` and `variables`.
+    pipeline: str
+    source: inputs.Maker
+    # The columns of its result and their SQL types, in the order that Flink, which has no headers, writes them.
+    columns: Mapping[str, str]
+    variables: Mapping[str, str] = field(default_factory=dict)
+    peers: tuple[str, ...] = ("duckdb", "polars")
+    # The size of its input, if `--rows` does not set it.
+    rows: int | None = None
+    parquet: bool = False
+    streaming: bool = False
+    # Its result is a changelog, which has to net out to the reference.
+    retracts: bool = False
+    # Another of Penstock's workloads, to run as if it were a peer.
+    baseline: "Workload | None" = None
+
+
+def _windowed(job: str, reader: str, key: str, windowing: str) -> Workload:
+    source = {"ReadFromCsv": inputs.requests_csv, "ReadFromJson": inputs.requests_json}[reader]
+    columns = {key: "VARCHAR", "opened": "TIMESTAMP", "requests": "BIGINT", "sent": "BIGINT"}
+    return Workload(job, "windows", source, columns, {"reader": reader, "key": key, "windowing": f"{{{windowing}}}"})
+
+
+def _streamed(batch: Workload) -> Workload:
+    return replace(batch, streaming=True, peers=("flink",))
+
+
+def _sessions(options: str = "") -> Workload:
+    return _windowed("sessions", "ReadFromCsv", "visitor", f"type: sessions, gap: 30m{options}")
+
+
+def _retracting(early: str) -> Workload:
+    sessions = _sessions(f", accumulation: retracting, trigger: {{watermark: {{early: {early}}}}}")
+    return replace(_streamed(sessions), peers=(), retracts=True, baseline=_streamed(_sessions()))
+
+
+ETL_COLUMNS = {"seen": "TIMESTAMP", "visitor": "BIGINT", "page": "VARCHAR", "took_s": "DOUBLE", "sent": "BIGINT"}
+FLIGHTS_COLUMNS = {"origin": "VARCHAR", "year": "BIGINT", "month": "BIGINT", "day": "BIGINT", "delay": "DOUBLE"}
+ETL = Workload("etl", "etl", inputs.requests_csv, ETL_COLUMNS, parquet=True)
+FIXED = _windowed("fixed", "ReadFromJson", "page", "type: fixed, size: 1m")
+SLIDING = _windowed("sliding", "ReadFromCsv", "page", "type: sliding, size: 1h, period: 1m")
+
+WORKLOADS = {
+    "etl": ETL,
+    "wordcount": Workload("wordcount", "wordcount", inputs.words, {"word": "VARCHAR", "uses": "BIGINT"}),
+    "fixed": FIXED,
+    "sliding": SLIDING,
+    "sessions": _sessions(),
+    "fixed-stream": _streamed(FIXED),
+    "sliding-stream": _streamed(SLIDING),
+    "sessions-stream": _streamed(_sessions()),
+    "sessions-early": _retracting("{period: 100ms}"),
+    "sessions-eager": _retracting("{count: 1}"),
+    "startup": replace(ETL, rows=10),
+    "flights": Workload("flights", "flights", inputs.flights, FLIGHTS_COLUMNS, peers=("duckdb",), rows=336_776),
+}

@@ -1,0 +1,20 @@
+# Counts each word.
+pipeline:
+  type: chain
+  source:
+    type: ReadFromText
+    config: {path: "{{ input }}/*"}
+  transforms:
+    - type: MapToFields
+      config:
+        fields: {word: "split(line, ' ')"}
+    - type: Explode
+      config: {fields: word}
+    - type: Combine
+      config:
+        group_by: word
+        combine:
+          uses: {value: word, fn: count}
+  sink:
+    type: WriteToCsv
+    config: {path: "{{ output }}/rows"}
