@@ -257,19 +257,15 @@ impl Board {
         let reached = state.partitions.watermark().unwrap_or(state.overall.watermark());
         state.watermark = state.watermark.max(reached.min(hold.unwrap_or(reached)));
         state.backlog &= has_files;
-        let mut idle = false;
-        if let (Some((since, from)), Some(after)) = (&mut state.quiet, self.idle_after) {
-            match since.elapsed().checked_sub(after) {
-                None => *from = state.watermark,
-                Some(idled) => {
-                    // Moving by whole ticks keeps an idle job from running a step each time that it looks.
-                    let idled = idled.as_micros() - idled.as_micros() % IDLE_TICK.as_micros();
-                    let moved = if *from == BEGINNING { BEGINNING } else { from.saturating_add(idled as Micros) };
-                    (idle, state.watermark) = (true, state.watermark.max(moved));
-                }
-            }
+        let idled = state.quiet.zip(self.idle_after).and_then(|((since, from), after)| {
+            // Moving by whole ticks keeps an idle job from running a step each time that it looks.
+            let idled = since.elapsed().checked_sub(after)?.as_micros();
+            Some((from.max(reached), (idled - idled % IDLE_TICK.as_micros()) as Micros))
+        });
+        if let Some((from, idled)) = idled.filter(|(from, _)| *from != BEGINNING) {
+            state.watermark = state.watermark.max(from.saturating_add(idled));
         }
-        Progress { idle, backlog: state.backlog, ..Progress::at(state.watermark) }
+        Progress { idle: idled.is_some(), backlog: state.backlog, ..Progress::at(state.watermark) }
     }
 
     /// Hands out nothing more, but for what has been taken from a pipe.

@@ -29,6 +29,8 @@ mod simd;
 mod source;
 mod survey;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 pub use learned::Learned;

@@ -167,7 +167,8 @@ impl<'a> Table<'a> {
     }
 
     fn score(&self) -> impl Ord + use<> {
-        (self.agreeing(self.first), Reverse(self.first), self.width())
+        let agreeing = self.agreeing(self.first);
+        (agreeing, Reverse(self.lines.len() - self.first - agreeing), Reverse(self.first), self.width())
     }
 
     /// Whether a line is the header, and those above it are a title. Taking a row for a title would lose it, so this
@@ -181,15 +182,20 @@ impl<'a> Table<'a> {
         let all_names = !header.cells.iter().any(|cell| is_value(cell));
         let is_typed = |column: usize| {
             let cells = rows.iter().filter_map(|row| row.cells.get(column)).filter(|cell| !cell.is_empty());
-            cells.clone().count() > 0 && cells.clone().all(|cell| is_value(cell))
+            let mut cells = cells.filter(|cell| Scalar::of(cell) != Scalar::NullWord).peekable();
+            cells.peek().is_some() && cells.all(|cell| is_value(cell))
         };
         let names_values = all_names && (0..width).any(is_typed);
         let is_set_apart = self.lines[1..=index].iter().any(|line| line.follows_blank);
+        if width > 1 && title.iter().filter(|line| line.filled() >= filled).count() > 1 {
+            return false;
+        }
         title.iter().all(|line| {
             let is_narrower = line.cells.len() < width;
             let is_phrase = line.cells[0].contains(&b' ') && !header.is_prose();
             match line.filled() {
                 _ if width == 1 => is_set_apart && names_values,
+                _ if line.cells[0].is_empty() && !is_set_apart => false,
                 1 if filled > 1 && is_narrower => is_set_apart || names_values || is_phrase,
                 1 if filled > 1 => names_values || ((is_set_apart || is_phrase) && (all_names || filled > 2)),
                 more if more < filled => (is_set_apart && all_names) || (line.is_prose() && !header.is_prose()),
