@@ -13,6 +13,7 @@ use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, Timesta
 use penstock_model::{Micros, time};
 use penstock_plan::{Error, Result, types};
 
+use super::instants::Instants;
 use super::records::{Fault, Span, excerpt, missed};
 use super::scalar::{EXACT_IN_FLOAT, MOST_DIGITS, Scalar, short_decimal, short_integer};
 use super::simd::{accelerated, load};
@@ -141,10 +142,16 @@ impl<S: Syntax> Cells<'_, S> {
     /// The instants that they spell, if every one is plain date-time text.
     pub fn instants(self) -> Option<Vec<Micros>> {
         let bytes = self.buffer.as_slice();
-        let mut times = vec![0; self.spans.len()];
-        for (slot, cell) in times.iter_mut().zip(self.spans) {
-            *slot = time::parse(self.syntax.plain(bytes, *cell)?.of(bytes)).and_then(time::in_range).ok()?;
-        }
+        let (mut times, mut instants) = (vec![0; self.spans.len()], Instants::default());
+        accelerated(
+            #[inline(always)]
+            || {
+                for (slot, cell) in times.iter_mut().zip(self.spans) {
+                    *slot = time::in_range(instants.read(bytes, self.syntax.plain(bytes, *cell)?)?).ok()?;
+                }
+                Some(())
+            },
+        )?;
         Some(times)
     }
 
@@ -163,7 +170,7 @@ impl<S: Syntax> Cells<'_, S> {
         self,
         column: &Column,
         faults: &mut Vec<Fault>,
-        quick: impl Fn(&[u8], Span) -> Option<T::Native>,
+        mut quick: impl FnMut(&[u8], Span) -> Option<T::Native>,
         full: impl Fn(Scalar, &[u8]) -> Option<T::Native>,
     ) -> PrimitiveArray<T> {
         let bytes = self.buffer.as_slice();
@@ -232,7 +239,8 @@ impl<S: Syntax> Cells<'_, S> {
     }
 
     fn timestamps(self, column: &Column, faults: &mut Vec<Fault>) -> PrimitiveArray<TimestampMicrosecondType> {
-        let quick = |bytes: &[u8], cell| time::parse(self.syntax.plain(bytes, cell)?.of(bytes)).ok();
+        let mut instants = Instants::default();
+        let quick = |bytes: &[u8], cell| instants.read(bytes, self.syntax.plain(bytes, cell)?);
         let full = |scalar, cell: &[u8]| match scalar {
             Scalar::Int(seconds) => time::from_seconds(seconds).ok(),
             Scalar::Float(seconds) => time::from_fractional_seconds(seconds).ok(),
@@ -276,11 +284,16 @@ impl<S: Syntax> Cells<'_, S> {
             unescaped.extend_from_slice(&text);
             arrow::array::make_view(&text, 1, start as u32)
         };
-        let views = self.spans.iter().enumerate().map(|(row, cell)| match self.syntax.plain(bytes, *cell) {
+        let mut views = Vec::with_capacity(self.spans.len());
+        let mut declined = Vec::new();
+        views.extend(self.spans.iter().enumerate().map(|(row, cell)| match self.syntax.plain(bytes, *cell) {
             Some(text) if text.len() >= shortest_plain => view(bytes, text),
-            _ => unusual(row, cell.of(bytes)),
-        });
-        let views: Vec<u128> = views.collect();
+            _ => {
+                declined.push(row);
+                0
+            }
+        }));
+        declined.into_iter().for_each(|row| views[row] = unusual(row, self.spans[row].of(bytes)));
         let mut buffers = vec![self.buffer.clone()];
         buffers.extend((!unescaped.is_empty()).then(|| Buffer::from_vec(unescaped)));
         // SAFETY: each view is of a stretch of the buffer that it names. Cells come from records that were checked to
@@ -309,9 +322,16 @@ impl<S: Syntax> Cells<'_, S> {
 #[inline(always)]
 fn view(bytes: &[u8], text: Span) -> u128 {
     const MOST_INLINE: usize = 12;
-    let len = text.len();
-    let head = u128::from_le_bytes(load(bytes, text.start as usize));
-    let inline = head & ((1 << (8 * len.min(MOST_INLINE))) - 1);
-    let pointer = u128::from(head as u32) | u128::from(text.start) << 64;
-    std::hint::select_unpredictable(len <= MOST_INLINE, inline, pointer) << 32 | len as u128
+    /// Masks by length. A table spares a branch, which lengths near the limit would make unpredictable.
+    static KEPT: [u128; MOST_INLINE + 2] = {
+        let (mut masks, mut len) = ([u32::MAX as u128; MOST_INLINE + 2], 0);
+        while len <= MOST_INLINE {
+            masks[len] = (1 << (8 * len)) - 1;
+            len += 1;
+        }
+        masks
+    };
+    let (len, head) = (text.len(), u128::from_le_bytes(load(bytes, text.start as usize)));
+    let place = u64::from(text.start) * u64::from(len > MOST_INLINE);
+    ((head & KEPT[len.min(MOST_INLINE + 1)]) | u128::from(place) << 64) << 32 | len as u128
 }

@@ -13,6 +13,7 @@ mod chunker;
 mod columns;
 mod csv;
 mod cursor;
+mod instants;
 mod json;
 mod layout;
 mod learned;

@@ -82,6 +82,10 @@ impl Utf8Check {
         Self { all_valid: simdutf8::basic::from_utf8(text).is_ok() }
     }
 
+    pub fn passes_all(self) -> bool {
+        self.all_valid
+    }
+
     /// Whether a record, which starts and ends beside ASCII, is valid.
     #[inline(always)]
     pub fn passes(self, bytes: &[u8], record: Span) -> bool {

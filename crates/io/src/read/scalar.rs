@@ -70,7 +70,7 @@ const fn repeated(byte: u8) -> u64 {
 
 /// The value of the first `len` bytes of `word`, from one to eight, if all are digits.
 #[inline(always)]
-fn digits(word: u64, len: usize) -> Option<u64> {
+pub fn digits(word: u64, len: usize) -> Option<u64> {
     let word = (word ^ repeated(b'0')) << (64 - 8 * len);
     if (word.wrapping_add(repeated(0x7f - 9)) | word) & repeated(0x80) != 0 {
         return None;

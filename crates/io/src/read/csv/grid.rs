@@ -109,7 +109,8 @@ impl<'a> Grid<'a> {
     #[inline(always)]
     pub fn cell(&self, row: Row, index: usize) -> Span {
         let at = row.first as usize + index;
-        let cell = Span { start: self.starts[at], end: self.starts[at + 1] - 1 };
+        let bounds = &self.starts[at..at + 2];
+        let cell = Span { start: bounds[0], end: bounds[1] - 1 };
         if index + 1 == row.width() { self.trim_end(cell) } else { cell }
     }
 
@@ -121,7 +122,9 @@ impl<'a> Grid<'a> {
     /// Whether a record has nothing but delimiters and spaces.
     #[inline(always)]
     pub fn is_blank(&self, record: Span) -> bool {
-        record.of(self.bytes).iter().all(|byte| *byte == self.delimiter || byte.is_ascii_whitespace())
+        let first = self.bytes[record.start as usize];
+        (first <= b' ' || first == self.delimiter)
+            && record.of(self.bytes).iter().all(|byte| *byte == self.delimiter || byte.is_ascii_whitespace())
     }
 
     #[inline(always)]

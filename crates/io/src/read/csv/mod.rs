@@ -77,22 +77,27 @@ fn well_formed<'a>(chunk: &'a Chunk, dialect: &Dialect) -> (Grid<'a>, Records) {
     let mut rows = std::mem::take(&mut grid.rows);
     let mut records = Records { rows: Vec::with_capacity(rows.len()), ..Records::default() };
     records.malformed.extend(grid.unclosed.iter().map(|line| (*line, unclosed())));
-    rows.retain(|&row| {
+    let mut are_all_plain = utf8.passes_all();
+    records.rows.extend(rows.iter().map(|&row| {
         let record = grid.record(row);
-        if grid.is_blank(record) {
-            return false;
-        }
-        let error = if !utf8.passes(bytes, record) {
-            not_utf8()
-        } else if row.width() == width || (row.width() > width && grid.cells(row).skip(width).all(<[u8]>::is_empty)) {
-            records.rows.push(record);
-            return true;
-        } else {
-            ragged(row.width(), width)
-        };
-        records.malformed.push((record, error));
-        false
-    });
+        are_all_plain &= (row.width() == width) & !grid.is_blank(record);
+        record
+    }));
+    if !are_all_plain {
+        records.rows.clear();
+        rows.retain(|&row| {
+            let record = grid.record(row);
+            let fits =
+                row.width() == width || (row.width() > width && grid.cells(row).skip(width).all(<[u8]>::is_empty));
+            match (grid.is_blank(record), utf8.passes(bytes, record), fits) {
+                (true, ..) => {}
+                (_, false, _) => records.malformed.push((record, not_utf8())),
+                (_, _, false) => records.malformed.push((record, ragged(row.width(), width))),
+                _ => records.rows.push(record),
+            }
+            records.rows.last() == Some(&record)
+        });
+    }
     grid.rows = rows;
     (grid, records)
 }
