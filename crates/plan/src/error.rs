@@ -107,6 +107,13 @@ impl Error {
         self
     }
 
+    /// Words the message anew.
+    #[must_use]
+    pub fn with_message(mut self, message: impl Into<String>) -> Self {
+        self.0.message = message.into();
+        self
+    }
+
     /// Puts `context` before the message.
     #[must_use]
     pub fn within(mut self, context: impl fmt::Display) -> Self {

@@ -1,0 +1,188 @@
+//! The document's steps as they were written: checked for their types and keys, and not yet wired.
+
+use penstock_model::Windowing;
+use penstock_plan::{Error, Place, Result};
+
+use crate::blame::blame;
+use crate::transforms::{self, TransformType};
+use crate::tree::{Node, Value};
+use crate::windowing::windowing;
+
+/// The most steps that a pipeline may have.
+const MAX_STEPS: usize = 2000;
+
+const COMMON_KEYS: &[&str] = &["type", "name", "input", "windowing", "resource_hints"];
+const GROUP_KEYS: &[&str] = &["transforms", "source", "sink", "output"];
+
+/// What a group's steps call its input, when it has just one.
+pub const ONLY_INPUT: &str = "input";
+
+/// A transform, a chain or a composite.
+pub struct Spec {
+    pub type_name: String,
+    pub name: Option<String>,
+    /// Where its type is written.
+    pub place: Place,
+    /// Absent if the step names none, and empty for `input: {}`.
+    pub inputs: Option<Vec<Input>>,
+    pub windowing: Option<Windowing>,
+    pub body: Body,
+}
+
+/// One input of a step: the rows of all its references together.
+pub struct Input {
+    pub alias: String,
+    pub references: Vec<Node>,
+}
+
+pub enum Body {
+    Transform { kind: &'static TransformType, config: Node },
+    Group(Group),
+}
+
+/// The inside of a chain or a composite.
+pub struct Group {
+    pub steps: Vec<Spec>,
+    /// In a chain, how many steps come before its `extra_transforms`.
+    pub chained: usize,
+    pub output: Option<Node>,
+}
+
+/// Reads the whole document, and gives its `pipeline`.
+pub fn document(root: &Node) -> Result<Spec> {
+    if let Some(providers) = root.entry("providers").filter(|entry| !is_empty(&entry.node)) {
+        return Err(providers.unsupported().with_help("use the built-in transforms, and Jinja macros to share steps"));
+    }
+    root.read("options", Node::map)?;
+    let pipeline = root.get("pipeline").ok_or_else(|| {
+        let error = root.error("the document has no `pipeline`");
+        error.with_help("start with `pipeline:`, and list the steps under its `transforms:`")
+    })?;
+    let spec = step(pipeline)?;
+    if spec.all().len() - 1 > MAX_STEPS {
+        return Err(spec.error(format!("the pipeline has more than {MAX_STEPS} steps")));
+    }
+    Ok(spec)
+}
+
+impl Spec {
+    /// Its name in the plan, within its group.
+    pub fn short_name(&self) -> &str {
+        self.name.as_deref().unwrap_or(&self.type_name)
+    }
+
+    /// What messages call it.
+    pub fn label(&self) -> String {
+        label(&self.type_name, self.name.as_deref())
+    }
+
+    /// An error that points at this step.
+    pub fn error(&self, message: impl Into<String>) -> Error {
+        Error::pipeline(message).at(self.place.clone())
+    }
+
+    /// Says that `error` came of planning this step.
+    pub fn blame(&self, error: Error) -> Error {
+        let config = if let Body::Transform { config, .. } = &self.body { Some(config) } else { None };
+        blame(error, &self.label(), config, &self.place)
+    }
+
+    /// This step and all those inside it.
+    pub fn all(&self) -> Vec<&Self> {
+        let inside = if let Body::Group(group) = &self.body { &group.steps[..] } else { &[] };
+        std::iter::once(self).chain(inside.iter().flat_map(Self::all)).collect()
+    }
+
+    fn names_an_input(&self) -> bool {
+        self.inputs.as_ref().is_some_and(|inputs| !inputs.is_empty())
+    }
+}
+
+fn label(type_name: &str, name: Option<&str>) -> String {
+    name.map_or_else(|| type_name.into(), |name| format!("{type_name} \"{name}\""))
+}
+
+fn is_empty(node: &Node) -> bool {
+    match &node.value {
+        Value::List(items) => items.is_empty(),
+        Value::Map(entries) => entries.is_empty(),
+        Value::Scalar(..) => node.is_null(),
+    }
+}
+
+fn step(node: &Node) -> Result<Spec> {
+    node.as_map().ok_or_else(|| node.expected("a step: a map with a `type`"))?;
+    let (type_name, place) = match node.get("type") {
+        Some(written) => (written.text()?, written.place.clone()),
+        None if GROUP_KEYS.iter().any(|key| node.entry(key).is_some()) => ("composite", node.place.clone()),
+        None => {
+            node.check_keys("a step", &[COMMON_KEYS, GROUP_KEYS, &["config"]].concat())?;
+            return Err(node.error("this step has no `type`"));
+        }
+    };
+    let name = node.read("name", Node::string)?;
+    let label = label(type_name, name.as_deref());
+    let body = match type_name {
+        "chain" | "composite" => Body::Group(group(node, type_name == "chain", &label)?),
+        _ => transform(node, &label)?,
+    };
+    node.read("resource_hints", Node::map)?;
+    let is_config = matches!(body, Body::Transform { kind, .. } if kind.takes("windowing"));
+    let windowing = if is_config { None } else { node.read("windowing", windowing)? };
+    Ok(Spec { type_name: type_name.into(), name, place, inputs: node.read("input", inputs)?, windowing, body })
+}
+
+fn transform(node: &Node, label: &str) -> Result<Body> {
+    let type_node = node.require("type")?;
+    let kind = transforms::find(type_node)?;
+    let known = [COMMON_KEYS, &["config"]].concat();
+    if let Some(stray) = node.map()?.iter().find(|entry| !known.contains(&&*entry.key)) {
+        return Err(match &*stray.key {
+            "output_schema" => stray.unsupported(),
+            key if kind.takes(key) => stray.unknown(label, &known).with_help("put it under `config`"),
+            _ => stray.unknown(label, &known),
+        });
+    }
+    let mut entries = node.read("config", Node::map)?.unwrap_or_default().to_vec();
+    if let Some(beside) = node.entry("windowing").filter(|_| kind.takes("windowing")) {
+        if entries.iter().any(|entry| entry.key == beside.key) {
+            return Err(beside.error("`windowing` is given twice").with_help("remove this one, or that in `config`"));
+        }
+        entries.push(beside.clone());
+    }
+    let config = Node { value: Value::Map(entries.into()), place: type_node.place.clone() };
+    kind.check(&config, label)?;
+    Ok(Body::Transform { kind, config })
+}
+
+fn group(node: &Node, is_chain: bool, label: &str) -> Result<Group> {
+    let extra: &[&str] = if is_chain { &["extra_transforms"] } else { &[] };
+    node.check_keys(label, &[COMMON_KEYS, GROUP_KEYS, extra].concat())?;
+    let listed = |key| Ok::<_, Error>(node.read(key, Node::list)?.unwrap_or_default());
+    let main = node.get("source").into_iter().chain(listed("transforms")?).chain(node.get("sink"));
+    let mut steps = main.map(step).collect::<Result<Vec<_>>>()?;
+    if steps.is_empty() {
+        return Err(node.error(format!("{label} has no steps")).with_help("list them under `transforms`"));
+    }
+    if let Some(wired) = steps.iter().find(|step| is_chain && step.names_an_input()) {
+        let error = wired.error(format!("{} is in a chain, so it may not name an `input`", wired.label()));
+        return Err(error.with_help("move it to `extra_transforms`, or make the chain a `composite`"));
+    }
+    let chained = if is_chain { steps.len() } else { 0 };
+    for extra in listed("extra_transforms")? {
+        steps.push(step(extra)?);
+    }
+    Ok(Group { steps, chained, output: node.get("output").cloned() })
+}
+
+fn inputs(node: &Node) -> Result<Vec<Input>> {
+    let input = |alias: &str, node: &Node| match node.one_or_list() {
+        [] => Err(node.error("this list needs at least one step's name")),
+        references => Ok(Input { alias: alias.into(), references: references.to_vec() }),
+    };
+    match node.as_map() {
+        _ if is_empty(node) => Ok(Vec::new()),
+        Some(entries) => entries.iter().map(|entry| input(&entry.key, &entry.node)).collect(),
+        None => Ok(vec![input(ONLY_INPUT, node)?]),
+    }
+}

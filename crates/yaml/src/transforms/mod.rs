@@ -1,0 +1,182 @@
+//! The table of transform types: each one's name, config keys and constructor.
+
+mod grouping;
+mod inline;
+mod read;
+mod rowwise;
+mod time;
+mod write;
+
+use penstock_io::read::ReadContext;
+use penstock_plan::{Flow, Result, Shape, Sink, Source, Transform, nearest};
+
+use crate::tree::Node;
+
+/// Beam's transform types that Penstock lacks. Its readers and writers are in [`UNSUPPORTED_CONNECTORS`].
+const UNSUPPORTED_TYPES: &str = "AnomalyDetection DicomSearch Enrichment IcebergAddFiles Join MatchAll MLTransform \
+    PyTransform Reshuffle RunInference Sql StripErrorMetadata ValidateWithSchema";
+/// What follows `ReadFrom` or `WriteTo` in the names of Beam's other connectors.
+const UNSUPPORTED_CONNECTORS: &str = "Avro BigQuery BigQueryCDC BigTable BigtableCDC Datadog Debezium Delta DeltaCDC \
+    Firestore IbmMQ Iceberg IcebergCDC Jdbc Jms Kafka Kinesis MongoDB MySql Oracle Postgres PubSub Snowflake Spanner \
+    SpannerCDC Splunk SqlServer TFRecord";
+/// Beam's config keys that are refused by name on the types that don't list them.
+const UNSUPPORTED_KEYS: &[&str] = &["dependencies", "error_handling", "output_schema", "schema"];
+
+/// One type of transform.
+pub struct TransformType {
+    /// What a step gives as its `type`.
+    pub name: &'static str,
+    /// What it does, in a line.
+    pub summary: &'static str,
+    key_sets: &'static [&'static [Key]],
+    pub(crate) build: Build,
+}
+
+/// One key of a transform's `config`.
+pub struct Key {
+    /// How it is spelled.
+    pub name: &'static str,
+    /// Whether it has to be given.
+    pub required: bool,
+    /// What its value is.
+    pub summary: &'static str,
+}
+
+type BuildSource = fn(&Node, &ReadContext) -> Result<Box<dyn Source>>;
+type BuildTransform = fn(&Node, &Shape) -> Result<Box<dyn Transform>>;
+type BuildMerge = fn(&Node, &[&Shape]) -> Result<Box<dyn Transform>>;
+pub(crate) type BuildSink = fn(&Node, &Shape, Flow) -> Result<Box<dyn Sink>>;
+
+/// Makes a step from its config. The variant says how many inputs it takes.
+#[derive(Clone, Copy)]
+pub(crate) enum Build {
+    Source(BuildSource),
+    Transform(BuildTransform),
+    Merge(BuildMerge),
+    Sink(BuildSink),
+}
+
+const fn required(name: &'static str, summary: &'static str) -> Key {
+    Key { name, required: true, summary }
+}
+
+const fn optional(name: &'static str, summary: &'static str) -> Key {
+    Key { name, required: false, summary }
+}
+
+const LANGUAGE: Key = optional("language", "the language of its expressions: `generic` or `sql`");
+
+/// Every type of transform.
+pub fn all() -> impl Iterator<Item = &'static TransformType> {
+    [inline::TYPES, read::TYPES, rowwise::TYPES, time::TYPES, grouping::TYPES, write::TYPES].into_iter().flatten()
+}
+
+/// The type that a step's `type` names.
+pub(crate) fn find(node: &Node) -> Result<&'static TransformType> {
+    let name = node.text()?;
+    all().find(|kind| kind.name == name).ok_or_else(|| {
+        let names = || all().map(|kind| kind.name).chain(["chain", "composite"]);
+        let list = format!("the types are {}", names().collect::<Vec<_>>().join(", "));
+        if is_unsupported(name) {
+            return node.error(format!("the transform type `{name}` is not supported")).with_help(list);
+        }
+        let hint = nearest(name, names()).map_or(list, |nearest| format!("did you mean `{nearest}`?"));
+        node.error(format!("unknown transform type `{name}`")).with_help(hint)
+    })
+}
+
+fn is_unsupported(name: &str) -> bool {
+    let (known, name) = match name.strip_prefix("ReadFrom").or(name.strip_prefix("WriteTo")) {
+        Some(connector) => (UNSUPPORTED_CONNECTORS, connector),
+        None => (UNSUPPORTED_TYPES, name),
+    };
+    known.split(' ').any(|known| known == name)
+}
+
+impl TransformType {
+    /// The keys of its `config`.
+    pub fn keys(&self) -> impl Iterator<Item = &'static Key> {
+        self.key_sets.iter().copied().flatten()
+    }
+
+    pub(crate) fn takes(&self, name: &str) -> bool {
+        self.keys().any(|key| key.name == name)
+    }
+
+    /// Refuses a config with a key too many or too few. `label` names the step.
+    pub(crate) fn check(&self, config: &Node, label: &str) -> Result<()> {
+        if let Some(entry) = config.map()?.iter().find(|entry| !self.takes(&entry.key)) {
+            if UNSUPPORTED_KEYS.contains(&&*entry.key) {
+                return Err(entry.unsupported().within(label));
+            }
+            let known: Vec<&str> = self.keys().map(|key| key.name).collect();
+            return Err(entry.unknown(&format!("the config of {label}"), &known));
+        }
+        match self.keys().find(|key| key.required && config.get(key.name).is_none()) {
+            Some(Key { name, summary, .. }) => Err(config
+                .error(format!("{label} needs `{name}` in its `config`"))
+                .with_help(format!("give {summary}"))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The names under `key`, or none if it is absent.
+fn names_under(config: &Node, key: &str) -> Result<Vec<String>> {
+    Ok(config.read(key, Node::names)?.unwrap_or_default())
+}
+
+const DELIMITER_KEYS: &[Key] =
+    &[optional("delimiter", "the character between cells"), optional("sep", "pandas' name for `delimiter`")];
+
+fn delimiter(config: &Node) -> Result<Option<char>> {
+    match (config.read("delimiter", character)?, config.get("sep")) {
+        (Some(_), Some(sep)) => Err(sep.error("`sep` is another name for `delimiter`").with_help("give one of them")),
+        (delimiter, _) => Ok(delimiter.or(config.read("sep", character)?)),
+    }
+}
+
+/// One character. `\t` is a tab even where YAML's quoting has left it as two.
+fn character(node: &Node) -> Result<char> {
+    match node.text()? {
+        "\\t" => Ok('\t'),
+        text => text.parse().map_err(|_| node.expected("one character")),
+    }
+}
+
+const JSON_LAYOUT_KEYS: &[Key] =
+    &[optional("orient", "`records`, the only layout"), optional("lines", "whether each line is one object")];
+
+/// Checks pandas' keys for the layout of JSON, and gives `lines`.
+fn json_lines(config: &Node) -> Result<bool> {
+    if let Some(orient) = config.get("orient").filter(|orient| orient.as_text() != Some("records")) {
+        return Err(orient.error("only `orient: records` is supported"));
+    }
+    Ok(config.read("lines", Node::boolean)?.unwrap_or(true))
+}
+
+/// A file connector's `path`, if it is that of standard input or output.
+pub(crate) fn standard_stream(config: &Node) -> Option<&Node> {
+    config.get("path").filter(|path| path.as_text() == Some("-"))
+}
+
+/// A file connector's `path`.
+fn path(config: &Node) -> Result<String> {
+    let node = config.require("path")?;
+    let path = node.string()?;
+    match ["${env:", "${file:"].into_iter().find(|secret| path.contains(secret)) {
+        Some(secret) => Err(node.error(format!("`{secret}...}}` is not supported")).with_help("pass it with `-p`")),
+        None => Ok(path),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_reference_page_names_every_type_and_key() {
+        let page = include_str!("../../../../docs/pipelines.md");
+        for word in super::all().flat_map(|kind| kind.keys().map(|key| key.name).chain([kind.name])) {
+            assert!(page.contains(&format!("`{word}`")), "docs/pipelines.md lacks `{word}`");
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Sinks that write files.
+
+use penstock_io::write::{FileSink, WriteFormat, WriteOptions};
+use penstock_plan::{Flow, Result, Shape, Sink};
+
+use super::{
+    Build, DELIMITER_KEYS, JSON_LAYOUT_KEYS, Key, TransformType, delimiter, json_lines, optional, path, required,
+};
+use crate::tree::Node;
+
+const FILE_KEYS: &[Key] = &[
+    required("path", "the start of each file's name, or `-` for standard output"),
+    optional("file_name_suffix", "the end of each file's name"),
+    optional("num_shards", "how many files to write; 0 lets the job choose"),
+    optional("shard_name_template", "the middle of each name, where runs of `S` and `N` are its index and the count"),
+];
+const CSV_KEYS: &[Key] = &[
+    optional("header", "whether each file starts with the columns' names"),
+    optional("index", "`false`: rows have no index"),
+    optional("spreadsheet", "whether to keep a spreadsheet from running text as a formula"),
+];
+
+pub const TYPES: &[TransformType] = &[
+    TransformType {
+        name: "WriteToText",
+        summary: "Writes the rows' one field, a line each.",
+        key_sets: &[FILE_KEYS],
+        build: Build::Sink(|config, shape, flow| sink(config, WriteFormat::Text, shape, flow)),
+    },
+    TransformType {
+        name: "WriteToCsv",
+        summary: "Writes delimited text.",
+        key_sets: &[FILE_KEYS, DELIMITER_KEYS, CSV_KEYS],
+        build: Build::Sink(|config, shape, flow| sink(config, csv(config)?, shape, flow)),
+    },
+    TransformType {
+        name: "WriteToJson",
+        summary: "Writes JSON lines.",
+        key_sets: &[FILE_KEYS, JSON_LAYOUT_KEYS],
+        build: Build::Sink(|config, shape, flow| match json_lines(config)? {
+            true => sink(config, WriteFormat::Json, shape, flow),
+            false => Err(config.require("lines")?.error("only `lines: true` is supported")),
+        }),
+    },
+    TransformType {
+        name: "WriteToParquet",
+        summary: "Writes Parquet.",
+        key_sets: &[FILE_KEYS, &[optional("codec", "the compression, such as `snappy`, `zstd` or `none`")]],
+        build: Build::Sink(|config, shape, flow| {
+            sink(config, WriteFormat::Parquet { codec: config.read("codec", Node::string)? }, shape, flow)
+        }),
+    },
+];
+
+fn sink(config: &Node, format: WriteFormat, shape: &Shape, flow: Flow) -> Result<Box<dyn Sink>> {
+    let options = WriteOptions {
+        path: path(config)?,
+        format,
+        file_name_suffix: config.read("file_name_suffix", Node::string)?,
+        num_shards: config.read("num_shards", Node::count)?.filter(|shards| *shards > 0),
+        shard_name_template: config.read("shard_name_template", Node::string)?,
+        keep_earlier: false,
+    };
+    Ok(Box::new(FileSink::new(shape, options, flow)?))
+}
+
+fn csv(config: &Node) -> Result<WriteFormat> {
+    if config.read("index", Node::boolean)? == Some(true) {
+        return Err(config.require("index")?.error("only `index: false` is supported"));
+    }
+    Ok(WriteFormat::Csv {
+        delimiter: delimiter(config)?.unwrap_or(','),
+        header: config.read("header", Node::boolean)?.unwrap_or(true),
+        spreadsheet: config.read("spreadsheet", Node::boolean)?.unwrap_or(false),
+    })
+}

@@ -1,0 +1,60 @@
+//! The examples give what they say they do.
+
+use crate::sandbox::{Outcome, PRINT_JSON, Sandbox, repository, sorted};
+
+trials![
+    every_example_has_a_test,
+    sessions_prints_what_the_readme_shows,
+    wordcount_counts_the_repeated_words,
+    etl_writes_the_served_clicks_and_sets_the_failed_ones_aside,
+    the_backfill_counts_what_the_hot_path_missed,
+];
+
+fn with_examples() -> Sandbox {
+    let sandbox = Sandbox::new();
+    std::os::unix::fs::symlink(repository("examples"), sandbox.path("examples")).unwrap();
+    sandbox
+}
+
+fn run(sandbox: &Sandbox, example: &str) -> Outcome {
+    sandbox.call(&["run", example, "--workers", "3"]).succeeds()
+}
+
+fn every_example_has_a_test() {
+    for example in with_examples().files("examples/*.yaml") {
+        assert!(include_str!("examples.rs").contains(&format!("\"{example}\"")), "no test runs {example}");
+    }
+}
+
+fn sessions_prints_what_the_readme_shows() {
+    let readme = include_str!("../../README.md").lines().skip_while(|line| !line.starts_with("user_id,"));
+    let shown: Vec<String> = readme.take_while(|line| !line.starts_with("```")).map(String::from).collect();
+    assert_eq!(shown.len(), 6);
+    assert_eq!(run(&with_examples(), "examples/sessions.yaml").lines, sorted(shown));
+}
+
+fn wordcount_counts_the_repeated_words() {
+    let counts = run(&with_examples(), "examples/wordcount.yaml").lines;
+    assert_eq!(counts, ["and,2", "lake,2", "pipe,2", "the,8", "wheel,2", "word,count"]);
+}
+
+fn etl_writes_the_served_clicks_and_sets_the_failed_ones_aside() {
+    let sandbox = with_examples();
+    run(&sandbox, "examples/etl.yaml");
+    assert_eq!(sandbox.lines("out/failed*.json").len(), 2);
+    sandbox.chain(&["{type: ReadFromParquet, config: {path: out/clicks*.parquet}}", PRINT_JSON]);
+    let served = sandbox.run(&[]).succeeds().lines;
+    assert_eq!(served.len(), 11);
+    assert_eq!(served[0], r#"{"user_id":"u1","path":"/","size":5120,"ts":"2026-03-02T09:00:04Z","latency_s":0.031}"#);
+}
+
+fn the_backfill_counts_what_the_hot_path_missed() {
+    let sandbox = with_examples();
+    let hot = [
+        r#"{"shop":"north","amount":12,"minute":"2026-03-02T09:00:00Z"}"#,
+        r#"{"shop":"north","amount":3,"minute":"2026-03-02T09:01:00Z"}"#,
+    ];
+    assert_eq!(run(&sandbox, "examples/hot-and-cold.yaml").lines, hot);
+    let cold = [r#"{"shop":"north","minute":"2026-03-02T09:00:00Z","amount":9}"#];
+    assert_eq!(run(&sandbox, "examples/backfill.yaml").lines, cold);
+}
