@@ -48,7 +48,7 @@ impl Framer {
     fn new(head: &Head) -> Self {
         match &head.style {
             Style::Lines | Style::JsonLines => Self::Lines(head.line_end),
-            Style::Csv(dialect) => Self::Csv(Quotes::new(dialect.delimiter, head.line_end)),
+            Style::Csv(dialect) => Self::Csv(Quotes::new(dialect.marks)),
             Style::JsonBrackets => Self::Brackets(Brackets::default()),
         }
     }

@@ -30,15 +30,15 @@ impl Instants {
     /// The instant that `text`, in padded `bytes`, spells.
     #[inline(always)]
     pub fn read(&mut self, bytes: &[u8], text: Span) -> Option<Micros> {
-        let window = load::<32>(bytes, text.start as usize);
-        let same = |half: usize| lane(&window, 16 * half).simd_eq(self.known[half]).to_bitmask() << (16 * half);
+        let window = bytes[text.start as usize..].first_chunk::<32>()?;
+        let same = |half: usize| lane(window, 16 * half).simd_eq(self.known[half]).to_bitmask() << (16 * half);
         if text.len() == self.len
             && same(0) | same(1) | self.free == u32::MAX
-            && let Some(clock) = clock(&window, self.decimals)
+            && let Some(clock) = clock(window, self.decimals)
         {
             return Some(self.midnight + clock);
         }
-        self.learn(&window, text.of(bytes))
+        self.learn(window, text.of(bytes))
     }
 
     #[inline(never)]
@@ -63,12 +63,13 @@ impl Instants {
 #[inline(always)]
 fn clock(text: &[u8; 32], decimals: usize) -> Option<Micros> {
     const SCALE: [u64; 8] = [1_000_000, 100_000, 10_000, 1_000, 100, 10, 1, 0];
-    let joined = |pair: usize, rest: usize| {
-        u64::from(u16::from_le_bytes(load(text, pair))) | u64::from_le_bytes(load(text, rest)) << 16
+    let pair = |at: usize| {
+        let (tens, ones) = (text[at].wrapping_sub(b'0'), text[at + 1].wrapping_sub(b'0'));
+        (ones < 10).then(|| Micros::from(tens) * 10 + Micros::from(ones))
     };
-    let hours_minutes = digits(joined(11, 14), 4)? as Micros;
-    let (hours, minutes) = (hours_minutes / 100, hours_minutes % 100);
-    let micros = (digits(joined(17, FRACTION_AT), 2 + decimals)? * SCALE[decimals & 7]) as Micros;
+    let (hours, minutes) = (pair(11)?, pair(14)?);
+    let seconds = u64::from(u16::from_le_bytes(load(text, 17))) | u64::from_le_bytes(load(text, FRACTION_AT)) << 16;
+    let micros = (digits(seconds, 2 + decimals)? * SCALE[decimals & 7]) as Micros;
     (hours < 24 && minutes < 60 && micros < 60 * SECOND).then_some((hours * 60 + minutes) * MINUTE + micros)
 }
 

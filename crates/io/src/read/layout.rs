@@ -100,7 +100,7 @@ impl Layout {
         let (mut records, mut draft) = match &chunk.head.style {
             Style::Lines => self.convert(chunk, lines::split(chunk), Verbatim, cells::convert)?,
             Style::Csv(dialect) => {
-                self.convert(chunk, csv::split(chunk, dialect, self), dialect.decimals, cells::convert)?
+                self.convert(chunk, csv::split(chunk, dialect, self), dialect.spelling, cells::convert)?
             }
             Style::JsonLines | Style::JsonBrackets => {
                 self.convert(chunk, json::split(chunk, self), json::Json::within(chunk.text()), json::convert)?

@@ -8,7 +8,8 @@ use penstock_model::time::{self, TimeError};
 use penstock_plan::Result;
 
 use super::grid::Grid;
-use super::syntax::{Decimals, unquote, with_decimal_comma};
+use super::quotes::Marks;
+use super::syntax::{Decimals, Spelling, unquote, with_decimal_comma};
 use crate::read::cells::Syntax;
 use crate::read::records::not_utf8;
 use crate::read::scalar::Scalar;
@@ -27,8 +28,8 @@ pub const UNNAMED: &str = "Unnamed: ";
 /// How one file is written.
 #[derive(Debug)]
 pub struct Dialect {
-    pub delimiter: u8,
-    pub decimals: Decimals,
+    pub marks: Marks,
+    pub spelling: Spelling,
     /// Its columns' names, no two alike.
     pub names: Vec<String>,
 }
@@ -44,7 +45,10 @@ impl Dialect {
         let given = options.delimiter.map(|delimiter| delimiter as u8).or(hint);
         let candidates = given.as_ref().map_or(DELIMITERS, std::slice::from_ref).iter();
         let fitting = candidates.filter(|delimiter| given.is_some() || memchr::memchr(**delimiter, text).is_some());
-        let table = |delimiter: &u8| Table::new(&padded, *delimiter, line_end, header, is_all);
+        let table = |delimiter: &u8| {
+            let marks = Marks { delimiter: *delimiter, line_end, is_spaced: false };
+            Table::new(&padded, marks, header, is_all)
+        };
         let best = fitting.map(table).filter(|table| table.width() > 1).min_by_key(|table| Reverse(table.score()));
         let table = best.unwrap_or_else(|| table(&given.unwrap_or(b',')));
         let has_header = header != Header::None;
@@ -59,7 +63,8 @@ impl Dialect {
         };
         let start =
             if has_header { first.map_or(text.len(), |first| text.len().min(skipped + first.end)) } else { skipped };
-        Ok(Some((Self { delimiter: table.delimiter, decimals: table.decimals(), names }, start)))
+        let marks = Marks { is_spaced: has_header && table.is_spaced(), ..table.marks };
+        Ok(Some((Self { marks, spelling: table.spelling(), names }, start)))
     }
 }
 
@@ -78,7 +83,9 @@ fn separator_line(text: &[u8], line_end: u8) -> Option<(u8, usize)> {
 fn header_names(header: &Line) -> Result<Vec<String>> {
     let mut written = Vec::new();
     for (index, cell) in header.cells.iter().enumerate() {
-        let name = str::from_utf8(cell).ok().filter(|name| !name.contains('\0')).ok_or_else(not_utf8)?.trim();
+        // A quote after a space was not seen to open a cell.
+        let cell = if cell.starts_with(b" ") { unquote(cell.trim_ascii()) } else { Cow::Borrowed(&**cell) };
+        let name = str::from_utf8(&cell).ok().filter(|name| !name.contains('\0')).ok_or_else(not_utf8)?.trim();
         written.push(if name.is_empty() { format!("{UNNAMED}{index}") } else { name.to_owned() });
     }
     let taken: HashSet<&String> = written.iter().collect();
@@ -96,6 +103,7 @@ fn header_names(header: &Line) -> Result<Vec<String>> {
 /// A row that is not blank.
 struct Line<'a> {
     cells: Vec<Cow<'a, [u8]>>,
+    is_all_quoted: bool,
     follows_blank: bool,
     /// Where the next row starts.
     end: usize,
@@ -114,7 +122,7 @@ impl Line<'_> {
 
 /// Whether a cell is a number, a boolean or a date, and so is unlikely to be a column's name.
 fn is_value(cell: &[u8]) -> bool {
-    match Decimals::PointOrComma.scalar(cell) {
+    match (Spelling { decimals: Decimals::PointOrComma, quotes_all: false }).scalar(cell) {
         Scalar::Blank => false,
         Scalar::Word => time::parse(cell) != Err(TimeError::Malformed),
         _ => true,
@@ -123,15 +131,15 @@ fn is_value(cell: &[u8]) -> bool {
 
 /// A file's first rows, as one delimiter would split them.
 struct Table<'a> {
-    delimiter: u8,
+    marks: Marks,
     lines: Vec<Line<'a>>,
     /// Which line is the header, or else the first row.
     first: usize,
 }
 
 impl<'a> Table<'a> {
-    fn new(padded: &'a [u8], delimiter: u8, line_end: u8, header: Header, is_all: bool) -> Self {
-        let grid = Grid::new(padded, padded.len() - PADDING, delimiter, line_end);
+    fn new(padded: &'a [u8], marks: Marks, header: Header, is_all: bool) -> Self {
+        let grid = Grid::new(padded, padded.len() - PADDING, marks);
         let skipped = if let Header::Row(row) = header { row } else { 0 };
         // Short of the file's end, an open quote may yet be closed.
         let trusted = grid.unclosed.last().filter(|_| !is_all).map_or(u32::MAX, |line| line.start);
@@ -143,13 +151,14 @@ impl<'a> Table<'a> {
             }
             let is_blank = grid.is_blank(record);
             if !is_blank {
-                let rest = memchr::memchr(line_end, &padded[record.end as usize..]);
+                let rest = memchr::memchr(marks.line_end, &padded[record.end as usize..]);
                 let end = rest.map_or(padded.len(), |rest| record.end as usize + rest + 1);
-                lines.push(Line { cells: grid.cells(row).map(unquote).collect(), follows_blank, end });
+                let is_all_quoted = grid.cells(row).all(|cell| cell.starts_with(b"\""));
+                lines.push(Line { cells: grid.cells(row).map(unquote).collect(), is_all_quoted, follows_blank, end });
             }
             follows_blank = is_blank;
         }
-        let mut table = Self { delimiter, lines, first: skipped };
+        let mut table = Self { marks, lines, first: skipped };
         if header == Header::Infer {
             let mut candidates = 1..table.lines.len().min(MOST_TITLE_ROWS + 1);
             table.first = candidates.find(|index| table.is_header_under_title(*index)).unwrap_or(0);
@@ -198,18 +207,29 @@ impl<'a> Table<'a> {
                 _ if line.cells[0].is_empty() && !is_set_apart => false,
                 1 if filled > 1 && is_narrower => is_set_apart || names_values || is_phrase,
                 1 if filled > 1 => names_values || ((is_set_apart || is_phrase) && (all_names || filled > 2)),
+                few if 2 * few <= filled && !is_narrower && names_values => true,
                 more if more < filled => (is_set_apart && all_names) || (line.is_prose() && !header.is_prose()),
                 _ => names_values && (is_set_apart || (line.is_prose() && !header.is_prose())),
             }
         })
     }
 
-    fn decimals(&self) -> Decimals {
-        let mut cells = self.lines.iter().skip(self.first).flat_map(|line| &line.cells);
-        match self.delimiter {
+    /// Whether a space follows every delimiter in the header, and most of those in the rows.
+    fn is_spaced(&self) -> bool {
+        let Some([header, rows @ ..]) = self.lines.get(self.first..) else { return false };
+        let cells = rows.iter().flat_map(|row| &row.cells[1..]).filter(|cell| !cell.is_empty());
+        let spaced = cells.clone().filter(|cell| cell.starts_with(b" ")).count();
+        header.filled() > 1 && header.is_prose() && 2 * spaced > cells.count()
+    }
+
+    fn spelling(&self) -> Spelling {
+        let mut lines = self.lines.iter().skip(self.first);
+        let mut cells = lines.clone().flat_map(|line| &line.cells);
+        let decimals = match self.marks.delimiter {
             b';' if cells.any(|cell| with_decimal_comma(cell.trim_ascii()) != Scalar::Word) => Decimals::Comma,
             b';' => Decimals::PointOrComma,
             _ => Decimals::Point,
-        }
+        };
+        Spelling { decimals, quotes_all: self.lines.len() > 1 && lines.all(|line| line.is_all_quoted) }
     }
 }

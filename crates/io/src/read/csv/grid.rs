@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::quotes::{FILLER, Quotes};
+use super::quotes::{FILLER, Marks, Quotes};
 use super::syntax::is_misquoted;
 use crate::read::records::Span;
 use crate::read::simd::{Block, accelerated, first_bits, push_bits};
@@ -24,8 +24,7 @@ impl Row {
 /// Where every cell of some text starts.
 pub struct Grid<'a> {
     bytes: &'a [u8],
-    delimiter: u8,
-    line_end: u8,
+    marks: Marks,
     /// Each cell ends one byte before the next entry.
     starts: Vec<u32>,
     /// Its rows, blank ones too.
@@ -36,9 +35,9 @@ pub struct Grid<'a> {
 
 impl<'a> Grid<'a> {
     /// Splits the first `len` of padded `bytes`.
-    pub fn new(bytes: &'a [u8], len: usize, delimiter: u8, line_end: u8) -> Self {
+    pub fn new(bytes: &'a [u8], len: usize, marks: Marks) -> Self {
         let starts = Vec::with_capacity(len / 6 + Block::LEN);
-        let mut grid = Self { bytes, delimiter, line_end, starts, rows: Vec::new(), unclosed: Vec::new() };
+        let mut grid = Self { bytes, marks, starts, rows: Vec::new(), unclosed: Vec::new() };
         let (quotes, has_quoted_lines) = grid.scan(0..len);
         if has_quoted_lines || quotes.is_inside() {
             grid.split_runaway_rows();
@@ -49,7 +48,7 @@ impl<'a> Grid<'a> {
     /// Adds the rows of a stretch, and says how it ended and whether any line end in it was quoted.
     fn scan(&mut self, stretch: Range<usize>) -> (Quotes, bool) {
         let (bytes, starts) = (self.bytes, &mut self.starts);
-        let mut quotes = Quotes::new(self.delimiter, self.line_end);
+        let mut quotes = Quotes::new(self.marks);
         let mut ends = Vec::with_capacity(stretch.len() / 32 + 4);
         ends.push(starts.len() as u32);
         starts.push(stretch.start as u32);
@@ -83,12 +82,12 @@ impl<'a> Grid<'a> {
         for (index, &row) in rows.iter().enumerate() {
             let record = self.record(row);
             let may_run_away =
-                index + 1 == rows.len() || memchr::memchr(self.line_end, record.of(self.bytes)).is_some();
-            if !may_run_away || !self.cells(row).any(|cell| is_misquoted(cell, self.line_end)) {
+                index + 1 == rows.len() || memchr::memchr(self.marks.line_end, record.of(self.bytes)).is_some();
+            if !may_run_away || !self.cells(row).any(|cell| is_misquoted(cell, self.marks.line_end)) {
                 self.rows.push(row);
                 continue;
             }
-            let (mut start, line_end) = (record.start as usize, self.line_end);
+            let (mut start, line_end) = (record.start as usize, self.marks.line_end);
             for line in record.of(self.bytes).split(|byte| *byte == line_end) {
                 if self.scan(start..start + line.len()).0.is_inside() {
                     let row = self.rows.pop();
@@ -110,7 +109,10 @@ impl<'a> Grid<'a> {
     pub fn cell(&self, row: Row, index: usize) -> Span {
         let at = row.first as usize + index;
         let bounds = &self.starts[at..at + 2];
-        let cell = Span { start: bounds[0], end: bounds[1] - 1 };
+        let mut cell = Span { start: bounds[0], end: bounds[1] - 1 };
+        while self.marks.is_spaced && cell.start < cell.end && self.bytes[cell.start as usize] == b' ' {
+            cell.start += 1;
+        }
         if index + 1 == row.width() { self.trim_end(cell) } else { cell }
     }
 
@@ -123,8 +125,8 @@ impl<'a> Grid<'a> {
     #[inline(always)]
     pub fn is_blank(&self, record: Span) -> bool {
         let first = self.bytes[record.start as usize];
-        (first <= b' ' || first == self.delimiter)
-            && record.of(self.bytes).iter().all(|byte| *byte == self.delimiter || byte.is_ascii_whitespace())
+        (first <= b' ' || first == self.marks.delimiter)
+            && record.of(self.bytes).iter().all(|byte| *byte == self.marks.delimiter || byte.is_ascii_whitespace())
     }
 
     #[inline(always)]

@@ -31,7 +31,7 @@ pub fn split(chunk: &Chunk, dialect: &Dialect, layout: &Layout) -> Records {
             None if layout.is_declared => {}
             None => {
                 let is_filled = |(_, row): &(usize, &Row)| {
-                    dialect.decimals.scalar(grid.cell(**row, source).of(&chunk.buffer)) != Scalar::Blank
+                    dialect.spelling.scalar(grid.cell(**row, source).of(&chunk.buffer)) != Scalar::Blank
                 };
                 let error = missed(format!("earlier records had no column `{}`", dialect.names[source]));
                 let filled = grid.rows.iter().enumerate().filter(is_filled);
@@ -59,7 +59,7 @@ pub fn tally(chunk: &Chunk, dialect: &Dialect, columns: &mut Members) -> Records
         let Some(tally) = columns.entry(name.as_bytes(), MOST_COLUMNS) else { continue };
         for row in &grid.rows {
             let cell = grid.cell(*row, source).of(&chunk.buffer);
-            let scalar = dialect.decimals.scalar(cell);
+            let scalar = dialect.spelling.scalar(cell);
             if scalar == Scalar::Word && tally.dates == tally.words {
                 tally.dates += u64::from(time::parse(&unquote(cell)) != Err(TimeError::Malformed));
             }
@@ -72,7 +72,7 @@ pub fn tally(chunk: &Chunk, dialect: &Dialect, columns: &mut Members) -> Records
 /// The chunk's grid, left with only the rows that have a cell for each column.
 fn well_formed<'a>(chunk: &'a Chunk, dialect: &Dialect) -> (Grid<'a>, Records) {
     let (bytes, width) = (chunk.buffer.as_slice(), dialect.names.len());
-    let mut grid = Grid::new(bytes, chunk.len, dialect.delimiter, chunk.head.line_end);
+    let mut grid = Grid::new(bytes, chunk.len, dialect.marks);
     let utf8 = Utf8Check::new(chunk.text());
     let mut rows = std::mem::take(&mut grid.rows);
     let mut records = Records { rows: Vec::with_capacity(rows.len()), ..Records::default() };

@@ -5,6 +5,15 @@ use crate::read::simd::{Block, first_bits};
 /// What the bytes of a comment are overwritten with. Like a carriage return, it is dropped from the end of a row.
 pub const FILLER: u8 = 0;
 
+/// What divides a file into cells.
+#[derive(Clone, Copy, Debug)]
+pub struct Marks {
+    pub delimiter: u8,
+    pub line_end: u8,
+    /// A space after a delimiter belongs to it, as in `a, b, c`.
+    pub is_spaced: bool,
+}
+
 /// The separators of one block, a bit each.
 pub struct Separators {
     /// Delimiters and line ends outside quotes.
@@ -18,8 +27,7 @@ pub struct Separators {
 /// Follows quotes from block to block. A quote opens only at the start of a cell, so the one in `5" nail` is text.
 #[derive(Clone, Copy)]
 pub struct Quotes {
-    delimiter: u8,
-    line_end: u8,
+    marks: Marks,
     inside: bool,
     /// The last byte ended a cell or closed a quote.
     may_open: bool,
@@ -27,8 +35,8 @@ pub struct Quotes {
 
 impl Quotes {
     /// The state at the start of a record.
-    pub fn new(delimiter: u8, line_end: u8) -> Self {
-        Self { delimiter, line_end, inside: false, may_open: true }
+    pub fn new(marks: Marks) -> Self {
+        Self { marks, inside: false, may_open: true }
     }
 
     pub fn is_inside(&self) -> bool {
@@ -40,11 +48,16 @@ impl Quotes {
     pub fn next(&mut self, bytes: &[u8], base: usize, end: usize) -> Separators {
         let (block, len) = (Block::at(bytes, base), (end - base).min(Block::LEN));
         let valid = first_bits(len);
-        let rows = block.find(self.line_end) & valid;
-        let cells = (block.find(self.delimiter) & valid) | rows;
+        let rows = block.find(self.marks.line_end) & valid;
+        let cells = (block.find(self.marks.delimiter) & valid) | rows;
         let mut quotes = block.find(b'"') & valid;
         let mut quoted = if self.inside { u64::MAX } else { 0 };
         let mut boundaries = cells;
+        if self.marks.is_spaced {
+            // Adding a run's first bit to it clears the run, which picks out the spaces that follow a boundary.
+            let spaces = block.find(b' ') & valid;
+            boundaries |= spaces & !spaces.wrapping_add(spaces & (cells << 1 | u64::from(self.may_open)));
+        }
         while quotes != 0 {
             let quote = quotes & quotes.wrapping_neg();
             quotes ^= quote;
@@ -62,9 +75,9 @@ impl Quotes {
     /// Takes `start..end` of padded `bytes`, and gives the place after the last record that ends there.
     pub fn last_boundary(&mut self, bytes: &[u8], start: usize, end: usize) -> Option<usize> {
         let text = &bytes[start..end];
-        if !self.inside && memchr::memchr(b'"', text).is_none() {
-            self.may_open = [self.delimiter, self.line_end].contains(text.last()?);
-            return memchr::memrchr(self.line_end, text).map(|at| start + at + 1);
+        if !self.inside && !self.marks.is_spaced && memchr::memchr(b'"', text).is_none() {
+            self.may_open = [self.marks.delimiter, self.marks.line_end].contains(text.last()?);
+            return memchr::memrchr(self.marks.line_end, text).map(|at| start + at + 1);
         }
         let ends = (start..end).step_by(Block::LEN).map(|base| (base, self.next(bytes, base, end).rows));
         ends.filter(|(_, rows)| *rows != 0).last().map(|(base, rows)| base + Block::LEN - rows.leading_zeros() as usize)

@@ -16,32 +16,40 @@ pub enum Decimals {
     Comma,
 }
 
-impl Syntax for Decimals {
+/// How one file spells its values.
+#[derive(Clone, Copy, Debug)]
+pub struct Spelling {
+    pub decimals: Decimals,
+    /// Every cell is quoted, so `""` is the only way to leave one blank.
+    pub quotes_all: bool,
+}
+
+impl Syntax for Spelling {
     #[inline(always)]
     fn plain(self, bytes: &[u8], cell: Span) -> Option<Span> {
         match cell.of(bytes) {
-            [b'"', inner @ .., b'"'] if !inner.contains(&b'"') => Some(cell.inner()),
+            [b'"', inner @ .., b'"'] if !inner.is_empty() && !inner.contains(&b'"') => Some(cell.inner()),
             [] | [b'"', ..] => None,
             _ => Some(cell),
         }
     }
 
     fn text(self, cell: &[u8]) -> Option<Cow<'_, [u8]>> {
-        (!cell.is_empty()).then(|| unquote(cell))
+        Some(unquote(cell)).filter(|text| !text.is_empty() || (!cell.is_empty() && !self.quotes_all))
     }
 
     fn scalar(self, cell: &[u8]) -> Scalar {
         let text = unquote(cell);
         let text = text.trim_ascii();
         match Scalar::of(text) {
-            Scalar::Word if self != Self::Point => with_decimal_comma(text),
-            Scalar::Float(_) if self == Self::Comma && is_grouped(text) => Scalar::Word,
+            Scalar::Word if self.decimals != Decimals::Point => with_decimal_comma(text),
+            Scalar::Float(_) if self.decimals == Decimals::Comma && is_grouped(text) => Scalar::Word,
             scalar => scalar,
         }
     }
 
     fn has_decimal_points(self) -> bool {
-        self != Self::Comma
+        self.decimals != Decimals::Comma
     }
 }
 

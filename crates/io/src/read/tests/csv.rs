@@ -16,6 +16,7 @@ fn a_file_as_people_save_it_reads_as_the_clean_one_does() {
         "city\tn\tprice\nKöln\t3\t1.5\nOslo\t4\t1020.25\n",
         " city | n |price\nKöln| 3 |1.5\nOslo|4|1020.25\n",
         "\n\nPrices, by city\n\ncity,n,price\nKöln,3,1.5\n \n,,\nOslo,4,1020.25",
+        "\"city\", \"n\", price\nKöln, 3,  \"1.5\"\nOslo, 4, 1020.25\n",
         "Prices,,\ncity,n,price\nKöln,3,1.5\nOslo,4,1020.25\n",
         "Prices, by city\ncity;n;price\nKöln;3;1,5\nOslo;4;1020,25\n",
         "Report:,prices\nMade:,2026-01-01\n\ncity,n,price\nKöln,3,1.5\nOslo,4,1020.25\n",
@@ -27,6 +28,14 @@ fn a_file_as_people_save_it_reads_as_the_clean_one_does() {
             assert_eq!(Case::of(csv(), text).chunked(size).rows(), clean, "{text:?}");
         }
     }
+}
+
+#[test]
+fn spaces_after_commas_and_quotes_round_blanks_are_style_only_where_the_whole_file_has_them() {
+    assert_eq!(Case::of(csv(), "a, b, c\nx, \"y, z\", w\n").rows(), json!([{"a": "x", "b": "y, z", "c": "w"}]));
+    assert_eq!(Case::of(csv(), "a,b\nx, y\n").rows(), json!([{"a": "x", "b": " y"}]));
+    assert_eq!(Case::of(csv(), "\"a\"\n\"x\"\n\"\"\n").rows(), json!([{"a": "x"}, {"a": null}]));
+    assert_eq!(Case::of(csv(), "a\n\"x\"\n\"\"\n").rows(), json!([{"a": "x"}, {"a": ""}]));
 }
 
 #[test]
