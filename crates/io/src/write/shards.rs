@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::thread;
 
 use penstock_model::{Micros, time};
 use penstock_plan::{Error, Flow, Result, Staged};
@@ -34,6 +35,9 @@ struct State {
     /// When files were last staged.
     stamp: Option<Micros>,
 }
+
+/// How many files are synced at once. A file system serves syncs that wait together with one flush of the disk.
+const CONCURRENT_SYNCS: usize = 32;
 
 type Named = Vec<(String, SharedContainer)>;
 
@@ -98,6 +102,24 @@ impl Shards {
     }
 }
 
+/// Waits until closed files are durable, and gives each one's ticket and name.
+fn finish_all(shards: &[(String, SharedContainer)]) -> Result<Vec<(String, String)>> {
+    let finish = |share: &[(String, SharedContainer)]| -> Result<Vec<_>> {
+        share.iter().map(|(name, shard)| Ok((lock(shard)?.finish()?, name.clone()))).collect()
+    };
+    thread::scope(|scope| {
+        let mut shares = shards.chunks(shards.len().div_ceil(CONCURRENT_SYNCS).max(1));
+        let own = shares.next().unwrap_or_default();
+        let start = |share| thread::Builder::new().spawn_scoped(scope, move || finish(share));
+        let others = shares.map(start).collect::<Result<Vec<_>, _>>();
+        let mut finished = finish(own)?;
+        for other in others.map_err(|cause| Error::io("start a thread", &cause))? {
+            finished.extend(other.join().map_err(|_| Error::internal("a thread that synced files failed"))??);
+        }
+        Ok(finished)
+    })
+}
+
 impl Destination for Shards {
     fn open(&self) -> Result<()> {
         if self.lazy {
@@ -130,8 +152,7 @@ impl Destination for Shards {
             self.storage.check_name(name)?;
             lock(shard)?.close()?;
         }
-        let published = shards.into_iter().map(|(name, shard)| Ok((lock(&shard)?.finish()?, name)));
-        Ok(Commit { published: published.collect::<Result<_>>()?, removed }.into())
+        Ok(Commit { published: finish_all(&shards)?, removed }.into())
     }
 
     fn commit(&self, staged: Staged) -> Result<()> {
