@@ -76,6 +76,8 @@ pub struct Chunker {
     reader: Option<Box<dyn Read + Send>>,
     comments: Option<Comments>,
     head: Option<Arc<Head>>,
+    /// How much of the start is judged next.
+    head_bytes: usize,
     framer: Framer,
     /// The first `filled` bytes are read and not yet passed on, and the framer has seen the first `scanned`.
     pending: Vec<u8>,
@@ -87,7 +89,7 @@ pub struct Chunker {
     remnant: Option<Remnant>,
     has_ended: bool,
     /// Why the input ended early, until that has been passed on.
-    failure: Option<Error>,
+    failure: Option<Flaw>,
     has_failed: bool,
     /// The file may still be written to, so an unfinished last record is held back.
     may_grow: bool,
@@ -109,6 +111,7 @@ impl Chunker {
             reader: None,
             comments,
             head: None,
+            head_bytes: HEAD_BYTES,
             framer: Framer::Lines(b'\n'),
             pending: Vec::new(),
             filled: 0,
@@ -162,7 +165,7 @@ impl Chunker {
         let start = self.filled;
         if let Err(cause) = self.read_up_to(end) {
             self.has_ended = true;
-            self.failure = self.explain(&cause);
+            self.failure = Some(self.explain(&cause));
         }
         if self.has_ended {
             self.reader = None;
@@ -190,17 +193,15 @@ impl Chunker {
         Ok(())
     }
 
-    fn explain(&self, cause: &io::Error) -> Option<Error> {
-        if Stopped::is(cause) {
-            return (self.filled > 0).then(|| Error::data("the job was stopped before this record had all arrived"));
-        }
+    fn explain(&self, cause: &io::Error) -> Flaw {
         let error = Error::io("read it", cause);
-        let is_damaged = self.is_compressed() && cause.raw_os_error().is_none();
-        Some(if is_damaged {
-            error.with_help("check that the file is whole, and compressed as its name says")
+        if Stopped::is(cause) {
+            Flaw::Record(Error::data("the job was stopped before this record had all arrived"))
+        } else if self.is_compressed() && cause.raw_os_error().is_none() {
+            Flaw::File(error.with_help("check that the file is whole, and compressed as its name says"))
         } else {
-            error
-        })
+            Flaw::File(error)
+        }
     }
 
     /// Passes on the first `len` pending bytes.
@@ -243,19 +244,18 @@ impl Chunker {
     /// Judges the start of the file, if enough of it is here.
     fn find_head(&mut self) -> Result<(), Error> {
         let is_final = self.has_ended && self.failure.is_none() && !self.has_failed && !self.is_tail_unfinished();
-        let mut window = HEAD_BYTES;
-        while self.filled >= window || self.has_ended || self.cutting.is_live {
-            let start = &self.pending[..window.min(self.filled)];
+        while self.filled >= self.head_bytes || self.has_ended || self.cutting.is_live {
+            let start = &self.pending[..self.head_bytes.min(self.filled)];
             let is_all = is_final && start.len() == self.filled;
             if let Some((head, skipped)) = Head::detect(start, is_all, &self.cutting.format)? {
                 let head = self.head.insert(Arc::new(head)).clone();
                 self.skip(skipped, &head);
                 break;
             }
-            if window >= self.filled {
+            if self.head_bytes >= self.filled {
                 break;
             }
-            window *= 4;
+            self.head_bytes *= 4;
         }
         Ok(())
     }
@@ -309,11 +309,13 @@ impl Chunker {
 
     /// What is left when the input has ended.
     fn finish(&mut self) -> Option<Chunk> {
-        if let Some(error) = self.failure.take() {
-            // What is pending of a file is still there if it is mended or finished; what came from a pipe is not.
-            let len = if self.input.size().is_some() { 0 } else { self.filled };
+        if let Some(flaw) = self.failure.take() {
             self.has_failed = true;
-            return Some(self.take(len, Some(Flaw::File(error))));
+            return match flaw {
+                Flaw::Record(_) => (self.filled > 0).then(|| self.take(self.filled, Some(flaw))),
+                // What is pending is kept, in case the file is yet to be finished.
+                Flaw::File(_) => Some(self.take(0, Some(flaw))),
+            };
         }
         if self.has_failed || self.head.is_none() || self.is_tail_unfinished() {
             return None;

@@ -14,6 +14,9 @@ use super::{ReadFormat, ReadOptions};
 
 /// The columns of the files, in order. `is_settled` says that no later value can widen them.
 pub fn plan(options: &ReadOptions, lesson: &Lesson, is_settled: bool) -> Result<Vec<Column>> {
+    if !lesson.presumed.is_empty() && options.schema.is_none() {
+        return Ok(lesson.presumed.iter().map(|name| declared(name, &DataType::Null)).collect());
+    }
     let nothing = Survey::default();
     let survey = lesson.survey.as_deref().unwrap_or(&nothing);
     let inferred = |clash: DataType| {
@@ -93,8 +96,9 @@ fn stored(survey: &Survey, chosen: Option<&[String]>, schema: Option<&Fields>) -
 /// A column of numbers with a stray word is numeric, unless all that is asked of it is to carry its values.
 fn infer(name: &str, tally: &Tally, lesson: &Lesson, [clash, blank]: [&DataType; 2], may_widen: bool) -> Column {
     let usage = lesson.demand.usage(name);
-    let numeric =
-        tally.numeric_type().filter(|_| usage != Some(Use::Carried) && !(lesson.is_wary && tally.is_doubtful()));
+    let numeric = tally
+        .numeric_type()
+        .filter(|_| usage != Some(Use::Carried) && !lesson.not_numeric.iter().any(|known| known == name));
     let basis = match usage {
         Some(Use::Computed) if numeric.is_some() => Basis::Computed,
         _ if tally.is_dates() => Basis::Dates,

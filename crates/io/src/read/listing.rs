@@ -47,7 +47,8 @@ pub fn list(path: &str) -> Result<Listing> {
         path.split_at(path.find(['*', '?', '[']).and_then(|at| path[..at].rfind('/')).map_or(0, |at| at + 1));
     let fixed = Path::new(fixed).iter().filter(|part| *part != ".").count();
     let is_unasked = |mark: u8| !wild.split('/').any(|part| part.as_bytes().first() == Some(&mark));
-    for found in matches {
+    let has_gone = |error: &glob::GlobError| error.error().kind() == io::ErrorKind::NotFound;
+    for found in matches.filter(|found| !found.as_ref().is_err_and(has_gone)) {
         let found = found.map_err(|error| Error::io(format_args!("list {}", error.path().display()), error.error()))?;
         let mut parts = found.iter().filter(|part| *part != ".").skip(fixed);
         if !parts.any(|part| hiding_mark(part.as_encoded_bytes()).is_some_and(is_unasked)) {

@@ -26,7 +26,7 @@ pub enum Rejects {
     Fail,
     /// They go to the second output, but a file that can't be read fails the job.
     Route,
-    /// Those go there too.
+    /// Such a file goes there too, since the files that come after it may be sound.
     RouteAll,
     /// They are passed over, because this is only a rehearsal.
     Ignore,

@@ -114,7 +114,7 @@ impl FileSource {
         };
         if needs_sample && lesson.survey.is_none() {
             let survey = match (self.kind, memory.pipes.get_mut(&self.pipe_key())) {
-                (Kind::Files, _) => self.opener.sample(&self.files, lesson.is_wary)?,
+                (Kind::Files, _) => self.opener.sample(&self.files, lesson.looks_further)?,
                 (Kind::Watched(interval), _) => self.sample_watched(interval)?,
                 (Kind::Pipe, Some(Some(pipe))) => Survey::of_pipe(pipe, is_live)?,
                 (Kind::Pipe, _) => return Err(self.pipe_taken()),
@@ -165,10 +165,10 @@ impl FileSource {
     }
 
     fn rejects(&self) -> Rejects {
-        match (self.flow, &self.options.error_output) {
-            (Flow::Unbounded, _) => Rejects::RouteAll,
-            (_, Some(_)) => Rejects::Route,
-            (_, None) => Rejects::Fail,
+        match self.kind {
+            Kind::Watched(_) => Rejects::RouteAll,
+            _ if self.flow == Flow::Unbounded || self.options.error_output.is_some() => Rejects::Route,
+            _ => Rejects::Fail,
         }
     }
 

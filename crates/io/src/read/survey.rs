@@ -18,8 +18,8 @@ use super::{ReadFormat, csv, json};
 const SAMPLE_BYTES: u64 = 512 << 10;
 /// How much is sampled if that leaves a column with no value, and of a pipe, which gets no second chance.
 const LONG_SAMPLE_BYTES: u64 = 4 << 20;
-/// How much is sampled after planning has failed.
-const WARY_SAMPLE_BYTES: u64 = 64 << 20;
+/// How much is sampled after planning has failed for want of a column.
+const FURTHEST_SAMPLE_BYTES: u64 = 64 << 20;
 /// What opening a file is reckoned to cost, in bytes sampled.
 const BYTES_PER_FILE: u64 = 4 << 10;
 /// How many later files have their start sampled too, and how much of it.
@@ -41,9 +41,9 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// Whether no closer look could give other columns.
-    pub fn is_certain(&self) -> bool {
-        self.is_complete && !self.columns.iter().any(|(_, tally)| tally.is_doubtful())
+    /// Whether it found neither a row nor a header.
+    pub fn is_empty(&self) -> bool {
+        self.rows == 0 && self.columns.names().is_empty()
     }
 
     /// Takes in a piece, and gives its size.
@@ -126,10 +126,10 @@ impl Opener {
     }
 
     /// Samples `files`.
-    pub fn sample(&self, files: &[Stored], is_wary: bool) -> Result<Survey> {
-        let mut survey = self.survey(files, if is_wary { WARY_SAMPLE_BYTES } else { SAMPLE_BYTES })?;
+    pub fn sample(&self, files: &[Stored], looks_further: bool) -> Result<Survey> {
+        let mut survey = self.survey(files, if looks_further { FURTHEST_SAMPLE_BYTES } else { SAMPLE_BYTES })?;
         let is_undecided = survey.columns.iter().any(|(_, tally)| tally.is_undecided());
-        if !survey.is_complete && !is_wary && (is_undecided || survey.rows == 0) {
+        if !survey.is_complete && !looks_further && (is_undecided || survey.rows == 0) {
             survey = self.survey(files, LONG_SAMPLE_BYTES)?;
         }
         if !survey.is_complete {

@@ -1,6 +1,6 @@
 //! Looks for files that are new or have grown, and holds each back until it is no longer being written.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -78,7 +78,10 @@ impl Watcher {
         self.last_poll = Some(now);
         self.follow_renames(&listing);
         let mut ready = Vec::new();
-        for (path, found) in listing {
+        // A file that is being read is left alone, under whatever name it now has.
+        let busy: HashSet<u64> =
+            self.files.values().filter(|file| file.cursor.is_none()).map(|file| file.stamp.inode).collect();
+        for (path, found) in listing.into_iter().filter(|(_, found)| !busy.contains(&found.ino())) {
             let stamp = Stamp::of(&found);
             let fresh = || {
                 let cursor = Some(self.opener.cursor(&Stored { path: path.clone(), size: stamp.size }));
@@ -115,7 +118,7 @@ impl Watcher {
             file.cursor.is_some() && listing.get(path).is_none_or(|found| found.ino() != file.stamp.inode)
         };
         let gone = self.files.extract_if(.., has_moved).map(|(_, file)| (file.stamp.inode, file));
-        let mut gone: HashMap<u64, Watched> = gone.collect();
+        let mut gone: HashMap<u64, Watched> = gone.filter(|(_, file)| file.released.is_some()).collect();
         for (path, found) in listing {
             // An inode is used again once its file is deleted, but not with the same time of birth.
             let is_same = |file: &Watched| {

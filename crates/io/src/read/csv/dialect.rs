@@ -20,6 +20,8 @@ use crate::read::{CsvOptions, Header};
 pub const DELIMITERS: &[u8] = b"\t;,|";
 /// How many rows are compared.
 const ROWS_COMPARED: usize = 64;
+/// How many bytes of whole lines are enough to trust a header that has no whole row under it.
+const LONG_ENOUGH: usize = 8 << 10;
 /// How many rows a title may have.
 const MOST_TITLE_ROWS: usize = 16;
 /// How the name of a column starts if the header leaves it blank.
@@ -52,7 +54,7 @@ impl Dialect {
         let best = fitting.map(table).filter(|table| table.width() > 1).min_by_key(|table| Reverse(table.score()));
         let table = best.unwrap_or_else(|| table(&given.unwrap_or(b',')));
         let has_header = header != Header::None;
-        if !is_all && table.lines.len() <= table.first + usize::from(has_header) {
+        if !is_all && table.lines.len() <= table.first + usize::from(has_header && text.len() < LONG_ENOUGH) {
             return Ok(None);
         }
         let first = table.lines.get(table.first);
@@ -142,7 +144,7 @@ impl<'a> Table<'a> {
         let grid = Grid::new(padded, padded.len() - PADDING, marks);
         let skipped = if let Header::Row(row) = header { row } else { 0 };
         // Short of the file's end, an open quote may yet be closed.
-        let trusted = grid.unclosed.last().filter(|_| !is_all).map_or(u32::MAX, |line| line.start);
+        let trusted = grid.open_from.filter(|_| !is_all).unwrap_or(u32::MAX);
         let (mut lines, mut follows_blank) = (Vec::new(), false);
         for &row in &grid.rows {
             let record = grid.record(row);

@@ -31,14 +31,17 @@ pub struct Grid<'a> {
     pub rows: Vec<Row>,
     /// The lines that open a quote and never close it.
     pub unclosed: Vec<Span>,
+    /// Where the last record starts, if the text ends inside one of its quotes.
+    pub open_from: Option<u32>,
 }
 
 impl<'a> Grid<'a> {
     /// Splits the first `len` of padded `bytes`.
     pub fn new(bytes: &'a [u8], len: usize, marks: Marks) -> Self {
         let starts = Vec::with_capacity(len / 6 + Block::LEN);
-        let mut grid = Self { bytes, marks, starts, rows: Vec::new(), unclosed: Vec::new() };
+        let mut grid = Self { bytes, marks, starts, rows: Vec::new(), unclosed: Vec::new(), open_from: None };
         let (quotes, has_quoted_lines) = grid.scan(0..len);
+        grid.open_from = grid.rows.last().filter(|_| quotes.is_inside()).map(|row| grid.record(*row).start);
         if has_quoted_lines || quotes.is_inside() {
             grid.split_runaway_rows();
         }

@@ -1,4 +1,4 @@
-use penstock_plan::Use;
+use penstock_plan::{Error, Source, Use};
 use serde_json::{Value, json};
 
 use super::{Case, csv, mutate};
@@ -83,7 +83,6 @@ fn the_next_file_may_reorder_add_or_lack_columns() {
 
 #[test]
 fn a_header_alone_gives_columns_and_no_rows() {
-    use penstock_plan::Source;
     let case = Case::of(csv(), "a,b\n");
     assert_eq!(case.plan().unwrap().ports()[0].shape.fields.len(), 2);
     assert_eq!(case.rows(), json!([]));
@@ -132,9 +131,28 @@ fn a_stray_word_is_text_when_carried_and_bad_when_computed_on() {
 fn after_planning_fails_a_column_with_a_word_is_text() {
     let case = Case::of(csv(), "code\n10\nA4\n9\n").asking("code", Use::Computed);
     case.plan().unwrap();
-    assert!(case.context.learned.reconsider());
+    let again = |message| case.context.learned.should_plan_again(&Error::pipeline(message));
+    assert!(!again("`barcode` is not a number"));
+    assert!(again("in `code == 'A4'`: \"A4\" is not a number"));
     assert_eq!(case.rows()[0], json!({"code": "10"}));
-    assert!(!case.context.learned.reconsider());
+    assert!(!again("in `code == 'A4'`: something else"));
+}
+
+#[test]
+fn empty_input_has_whatever_columns_are_asked_of_it() {
+    let case = Case::of(csv(), "");
+    let lookup = || case.plan().unwrap().ports()[0].shape.field("n").map(drop);
+    assert!(case.context.learned.should_plan_again(&lookup().unwrap_err()));
+    assert!(lookup().is_ok());
+    assert_eq!(case.rows(), json!([]));
+}
+
+#[test]
+fn a_quote_left_open_under_the_header_costs_one_row() {
+    let mut case = Case::of(csv(), format!("a,b\n1,\"open\n{}", "2,some text\n".repeat(5000))).routed().chunked(1000);
+    case.cutting.record_bytes = 30_000;
+    let outcome = case.run().unwrap();
+    assert_eq!((outcome.rows.len(), outcome.elements()), (5000, vec!["1,\"open"]));
 }
 
 #[test]
