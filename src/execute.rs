@@ -39,7 +39,7 @@ impl Execution {
     pub fn plan(&self) -> Result<(Plan, Vec<Saved>), Failure> {
         loop {
             match self.plan_once() {
-                Err(error) if error.kind() == ErrorKind::SchemaWidened => {}
+                Err(error) if self.context.learned.should_plan_again(&error) => {}
                 planned => return planned.map_err(Failure::before_start),
             }
         }

@@ -22,6 +22,16 @@ cases:
     steps: [{type: ReadFromCsv, config: {path: in.csv, delimiter: "|", comment: "#", dtype: {id: str, n: float64}, filename_column: file}}]
     stdout: ['{"id":"7","n":1.0,"file":"in.csv"}']
 
+  - name: one type may stand for every column
+    stdin: "id,price\n7,1.50\n"
+    steps: [{type: ReadFromCsv, config: {path: "-", dtype: str}}]
+    expect: [{id: "7", price: "1.50"}]
+
+  - name: an empty input has whatever columns the pipeline asks for
+    files: {in.json: ""}
+    steps: [{type: ReadFromJson, config: {path: in.json}}, {type: Combine, config: {group_by: k, combine: {n: sum}}}]
+    expect: []
+
   - name: a schema picks the columns and their types
     files: {in.json: '{"id": 1, "n": 2, "other": 3}'}
     steps:

@@ -33,11 +33,11 @@ cases:
   - name: a nested composite takes a map of inputs and gives a map of outputs
     pipeline:
       transforms:
-        - *numbers
+        - {<<: *numbers, name: Few}
         - {type: Create, name: Ten, config: {elements: [{n: 10}]}}
         - type: composite
           name: Both
-          input: {few: Create, one: Ten}
+          input: {few: Few, one: Ten}
           transforms: [{<<: *big, input: few}, {<<: *double, input: one}]
           output: {kept: Filter, doubled: MapToFields}
         - {<<: *print, input: [Both.kept, Both.doubled]}

@@ -31,6 +31,10 @@ cases:
     text: "pipeline:\n  type: chain\n  transforms: [}\n"
     refuse: [invalid YAML, "pipeline.yaml:3:"]
 
+  - name: a glob that YAML takes for an alias is told to use quotes
+    text: "pipeline:\n  type: ReadFromCsv\n  config:\n    path: *.csv\n"
+    refuse: ["pipeline.yaml:4:11", put that in quotes]
+
   - {name: an empty file is refused, text: "# Nothing\n", refuse: [the document is empty]}
   - {name: a second document is refused, text: "pipeline: {}\n---\npipeline: {}\n", refuse: [a second YAML document]}
   - {name: a list is no document, text: "- type: Create\n", refuse: [no `pipeline`]}

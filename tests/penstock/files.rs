@@ -9,6 +9,7 @@ trials![
     each_format_reads_back_what_it_wrote,
     a_large_file_is_split_among_workers_with_no_row_lost_or_doubled,
     a_value_that_the_sample_missed_starts_the_job_over,
+    a_key_that_the_sample_missed_can_be_asked_for,
     a_second_run_replaces_all_the_shards_of_the_first,
 ];
 
@@ -62,6 +63,13 @@ fn a_value_that_the_sample_missed_starts_the_job_over() {
         let outcome = sandbox.run(&["--workers", "3"]).ends(0, &["600,001 rows read"]);
         assert_eq!(if file { sandbox.lines("out/**/*") } else { outcome.lines }, [r#"{"n":600000000000.5}"#]);
     }
+}
+
+fn a_key_that_the_sample_missed_can_be_asked_for() {
+    let read = "{type: ReadFromJson, config: {path: in.json}}";
+    let sandbox = Sandbox::with_chain(&[read, "{type: Filter, config: {keep: rare = 1}}", PRINT_JSON]);
+    sandbox.write("in.json", format!("{0}{{\"rare\": 1}}\n{0}", "{\"n\": 1000000000000}\n".repeat(100_000)));
+    assert_eq!(sandbox.run(&[]).succeeds().lines, [r#"{"n":null,"rare":1}"#]);
 }
 
 fn a_second_run_replaces_all_the_shards_of_the_first() {

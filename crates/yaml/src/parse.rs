@@ -66,7 +66,12 @@ impl<'a> Builder<'a> {
 
     fn next(&mut self) -> Result<(Event<'a>, Span)> {
         let event = self.parser.next_event().unwrap_or(Ok((Event::StreamEnd, Span::default())));
-        event.map_err(|error| self.error(Span::empty(*error.marker()), format!("invalid YAML: {}", error.info())))
+        event.map_err(|cause| {
+            let error = self.error(Span::empty(*cause.marker()), format!("invalid YAML: {}", cause.info()));
+            let at = error.place().and_then(|place| place.text.get(place.span.start..)).unwrap_or_default();
+            let needs_quotes = at.starts_with(['*', '`', '@', '%', ':']);
+            if needs_quotes { error.with_help("if this is part of some text, put that in quotes") } else { error }
+        })
     }
 
     fn document(&mut self) -> Result<Node> {

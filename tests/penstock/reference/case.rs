@@ -61,7 +61,7 @@ impl Case {
             for (place, stage) in branch.stages.iter().enumerate() {
                 let late;
                 (stream, late) = stage.apply(&stream);
-                lines.extend(late.iter().map(|row| with(row.fields.clone(), json!({"late_at": place}))));
+                lines.extend(late.iter().map(|row| with(row.fields.clone(), json!({"late_at": place, "retraction": row.retraction}))));
             }
             lines.extend(stream.rows().map(|row| line(row, branch.shows_panes)));
             lines

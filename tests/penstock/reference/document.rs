@@ -32,6 +32,7 @@ fn source(case: &Case) -> Vec<Value> {
 fn chain(number: usize, branch: &Branch) -> Vec<Value> {
     let (mut steps, mut input) = (Vec::new(), "In".to_string());
     let print = |input: &str, mut steps: Vec<Value>, labels: Value| {
+        steps.push(json!({"type": "ToChangelog"}));
         steps.push(json!({"type": "MapToFields", "config": {"append": true, "fields": labels}}));
         steps.push(json!({"type": "WriteToJson", "config": {"path": "-"}}));
         json!({"type": "chain", "name": format!("Print{}", input.replace('.', "")), "input": input, "transforms": steps})
@@ -48,7 +49,7 @@ fn chain(number: usize, branch: &Branch) -> Vec<Value> {
     }
     let shown = if branch.groups() { 3 + usize::from(branch.shows_panes) } else { 1 };
     let items = &["timestamp", "window_start", "window_end", "pane_info"][..shown];
-    let show = vec![json!({"type": "ExtractWindowingInfo", "config": {"fields": items}}), json!({"type": "ToChangelog"})];
+    let show = vec![json!({"type": "ExtractWindowingInfo", "config": {"fields": items}})];
     steps.push(print(&input, show, json!({"branch": number})));
     steps
 }

@@ -10,7 +10,7 @@ mod model;
 
 use std::ops::Range;
 
-use chrono::DateTime;
+use chrono::{DateTime, Utc};
 use libtest_mimic::{Failed, Trial};
 use serde_json::{Value, json};
 
@@ -130,7 +130,7 @@ fn canonical(value: &Value) -> Value {
             fields.into()
         }
         Value::Array(items) => items.iter().map(canonical).collect(),
-        Value::String(text) => DateTime::parse_from_rfc3339(text).map_or(value.clone(), |time| json!(time.timestamp_micros())),
+        Value::String(text) => text.parse::<DateTime<Utc>>().map_or(value.clone(), |time| json!(time.timestamp_micros())),
         Value::Number(number) if number.is_f64() && number.as_f64().unwrap().fract() == 0.0 => json!(number.as_f64().unwrap() as i64),
         _ => value.clone(),
     }

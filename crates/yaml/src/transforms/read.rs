@@ -28,7 +28,7 @@ const CSV_KEYS: &[Key] = &[
     optional("comment", "the character that starts a comment"),
     optional("header", "the header's row, from 0; or `null` if there is none"),
     optional("names", "a list of names for the columns"),
-    optional("dtype", "a map from column to type"),
+    optional("dtype", "a map from column to type, or one type for all"),
     optional("filename_column", "the name of a column to add, holding each row's file"),
 ];
 
@@ -43,7 +43,7 @@ pub const TYPES: &[TransformType] = &[
         name: "ReadFromCsv",
         summary: "Reads delimited text.",
         key_sets: &[FILE_KEYS, DELIMITER_KEYS, CSV_KEYS],
-        build: Build::Source(|config, context| source(config, ReadFormat::Csv(csv_options(config)?), context)),
+        build: Build::Source(csv),
     },
     TransformType {
         name: "ReadFromJson",
@@ -108,8 +108,21 @@ fn error_output(node: &Node) -> Result<String> {
         .ok_or_else(|| output.expected("a name with no dot"))
 }
 
+fn csv(config: &Node, context: &ReadContext) -> Result<Box<dyn Source>> {
+    let mut options = csv_options(config)?;
+    if let Some(for_all) = config.get("dtype").filter(|dtype| dtype.as_map().is_none()) {
+        // Only the input can say which columns there are.
+        let data_type = column_type(for_all)?;
+        let ports = source(config, ReadFormat::Csv(options.clone()), context)?.ports();
+        let names = ports.iter().take(1).flat_map(|port| &port.shape.fields).map(|field| field.name());
+        let in_file = names.filter(|name| Some(*name) != options.filename_column.as_ref());
+        options.types = in_file.map(|name| (name.clone(), data_type.clone())).collect();
+    }
+    source(config, ReadFormat::Csv(options), context)
+}
+
 fn csv_options(config: &Node) -> Result<CsvOptions> {
-    let typed = config.read("dtype", Node::map)?.unwrap_or_default().iter();
+    let typed = config.get("dtype").and_then(Node::as_map).unwrap_or_default().iter();
     Ok(CsvOptions {
         delimiter: delimiter(config)?,
         comment: config.read("comment", character)?,

@@ -53,7 +53,7 @@ impl Summary {
         if rows.iter().any(|row| row.pane.is_some()) {
             // A grouping gives its rows in no order, so their values settle ties.
             let text = |row: &Row| row.fields.get("k").and_then(Value::as_str).map(String::from);
-            rows.sort_by_key(|row| (row.value().is_none(), row.value(), text(row).is_none(), text(row)));
+            rows.sort_by_key(|row| (row.value(), text(row)));
         }
         match self {
             Self::Combine(functions) => {
