@@ -4,7 +4,7 @@ use std::cell::{Ref, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use penstock_plan::{Error, Result};
@@ -55,7 +55,8 @@ impl Mail {
     pub fn new(allocator: Allocator, stages: usize, first_step: u64) -> Self {
         // Stages run outside timely's scheduler, so their progress has to be told at once.
         let config = timely::WorkerConfig::default().progress_mode(ProgressMode::Eager);
-        let mut worker = Worker::new(config, allocator, None);
+        // With no timer, timely never parks.
+        let mut worker = Worker::new(config, allocator, Some(Instant::now()));
         let inbox = Rc::new(RefCell::new(Inbox { frontiers: vec![0; stages], ..Inbox::default() }));
         let outboxes = worker.dataflow::<u64, _, _>(|scope| {
             let connect = |stage| {
