@@ -46,7 +46,7 @@ pub struct Aggregate {
 impl Aggregate {
     /// Compiles a whole call, such as `count(DISTINCT x) FILTER (WHERE y)`.
     pub fn compile(text: &str, language: Language, shape: &Shape) -> Result<Self> {
-        syntax::with_deep_stack(|| {
+        syntax::with_deep_stack(text, || {
             let tree = syntax::parse(text, language, shape)?;
             let Sql::Function(call @ ast::Function { args: ast::FunctionArguments::List(list), over: None, .. }) =
                 &tree

@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, FieldRef};
 use datafusion_common::ScalarValue;
 use datafusion_expr::Operator;
 use datafusion_sql::sqlparser::ast::{self, BinaryOperator, Expr as Sql, UnaryOperator};
-use penstock_plan::{Error, Result, Shape, types};
+use penstock_plan::{Error, Result, Shape};
 
 use crate::expression::abridge;
 use crate::node::Node;
@@ -103,8 +103,6 @@ impl Binder<'_> {
             Sql::IsNotTrue(value) => (rules::is(self.bind(value)?, true)?, true),
             Sql::IsFalse(value) => (rules::is(self.bind(value)?, false)?, false),
             Sql::IsNotFalse(value) => (rules::is(self.bind(value)?, false)?, true),
-            Sql::IsDistinctFrom(left, right) => (self.is_distinct(left, Operator::IsDistinctFrom, right)?, false),
-            Sql::IsNotDistinctFrom(left, right) => (self.is_distinct(left, Operator::IsNotDistinctFrom, right)?, false),
             Sql::InList { expr, list, negated } => (rules::is_in(self.bind(expr)?, self.bind_all(list)?)?, *negated),
             Sql::Between { expr, negated, low, high } => {
                 (rules::between(self.bind(expr)?, self.bind(low)?, self.bind(high)?)?, *negated)
@@ -114,9 +112,6 @@ impl Binder<'_> {
             }
             Sql::ILike { negated, any: false, expr, pattern, escape_char } => {
                 (self.matches(expr, Pattern::ILike(escape(escape_char.as_ref())?), pattern)?, *negated)
-            }
-            Sql::SimilarTo { negated, expr, pattern, escape_char: None } => {
-                (self.matches(expr, Pattern::SimilarTo, pattern)?, *negated)
             }
             Sql::RLike { negated, expr, pattern, .. } => (self.matches(expr, Pattern::Regex, pattern)?, *negated),
             _ => return self.special_call(tree),
@@ -156,6 +151,7 @@ impl Binder<'_> {
                 let pairs = fields.iter().map(|field| Ok([Node::text(&field.key.value), self.bind(&field.value)?]));
                 ("named_struct", pairs.collect::<Result<Vec<_>>>()?.concat())
             }
+            Sql::SimilarTo { .. } => return Err(unsupported("SIMILAR TO").with_help("use `LIKE` or `regexp_like`")),
             Sql::Subquery(_) | Sql::InSubquery { .. } | Sql::Exists { .. } => {
                 return Err(Error::pipeline("an expression sees one row, so it can't hold a query"));
             }
@@ -261,20 +257,6 @@ impl Binder<'_> {
         }
     }
 
-    /// The parser gives `IS DISTINCT FROM` all that follows it, though `AND` and `OR` bind less tightly.
-    fn is_distinct(&mut self, left: &Sql, operator: Operator, right: &Sql) -> Result<Node> {
-        let (mut operand, mut rest) = (right, Vec::new());
-        while let Sql::BinaryOp { left, op: op @ (BinaryOperator::And | BinaryOperator::Or), right } = operand {
-            rest.push((op, right));
-            operand = left;
-        }
-        if let Some((op, _)) = rest.last() {
-            let error = Error::pipeline(format!("`IS DISTINCT FROM` needs brackets before `{op}`"));
-            return Err(error.with_help(format!("write `(a IS DISTINCT FROM b) {op} c`")));
-        }
-        rules::compare(self.bind(left)?, operator, self.bind(operand)?)
-    }
-
     fn matches(&mut self, text: &Sql, kind: Pattern, pattern: &Sql) -> Result<Node> {
         rules::matches(self.bind(text)?, kind, self.bind(pattern)?)
     }
@@ -290,9 +272,13 @@ impl Binder<'_> {
     }
 
     fn function(&mut self, function: &ast::Function) -> Result<Node> {
-        let name = function.name.to_string().trim_matches('`').to_owned();
+        let name = function.name.to_string().replace('`', "");
         let is_plain = function.over.is_none() && function.filter.is_none() && function.within_group.is_empty();
-        rules::check_function(&name)?;
+        if let Err(unknown) = rules::check_function(&name) {
+            // The parser takes some bare words, such as `user`, for calls.
+            let is_bare = function.args == ast::FunctionArguments::None;
+            return if is_bare { Ok(self.read(self.shape.field(&name)?)) } else { Err(unknown) };
+        }
         let operands = match &function.args {
             ast::FunctionArguments::None => Vec::new(),
             ast::FunctionArguments::List(list) if is_plain && list.duplicate_treatment.is_none() => {
@@ -317,9 +303,11 @@ fn literal(value: &ast::Value) -> Result<Node> {
 fn number(digits: &str) -> Result<Node> {
     let fraction = || digits.parse::<f64>().ok().filter(|value| value.is_finite() && digits.contains(['.', 'e', 'E']));
     let value = digits.parse::<i64>().map(ScalarValue::from).or_else(|_| digits.parse::<u64>().map(ScalarValue::from));
-    value.ok().or_else(|| fraction().map(ScalarValue::from)).map(Node::literal).ok_or_else(|| {
-        Error::pipeline(format!("{} is too large for a 64-bit {}", abridge(digits), types::name(&DataType::Int64)))
-    })
+    value
+        .ok()
+        .or_else(|| fraction().map(ScalarValue::from))
+        .map(Node::literal)
+        .ok_or_else(|| Error::pipeline(format!("the number {} is too large for 64 bits", abridge(digits))))
 }
 
 fn unit(field: &ast::DateTimeField) -> Node {

@@ -39,7 +39,7 @@ impl Expr {
         if let Ok(field) = shape.field(text).or_else(|_| shape.field(text.trim())) {
             return Ok(Self::column(field));
         }
-        syntax::with_deep_stack(|| {
+        syntax::with_deep_stack(text, || {
             let tree = syntax::parse(text, language, shape).map_err(|error| offer_column(error, text, shape))?;
             bind::expression(&tree, text.trim(), language, shape)
         })

@@ -10,6 +10,7 @@
 mod aggregate;
 mod bind;
 mod expression;
+mod grammar;
 mod kernels;
 mod library;
 mod node;

@@ -18,6 +18,9 @@ use penstock_plan::{Error, Result, types};
 use crate::expression::abridge;
 use crate::node::{Effect, Node, spread};
 
+/// Parts of the names of the functions that are about DataFusion itself, or that would cast by its rules.
+const INTERNAL: [&str; 7] = ["arrow_", "cast_to_type", "metadata", "union_", "version", "file_", "to_local_time"];
+
 // Each list is built when a name is first looked for in it, which most pipelines never do.
 static SCALAR: LazyLock<Vec<Arc<ScalarUDF>>> = LazyLock::new(datafusion_functions::all_default_functions);
 static NESTED: LazyLock<Vec<Arc<ScalarUDF>>> = LazyLock::new(datafusion_functions_nested::all_default_nested_functions);
@@ -28,6 +31,7 @@ static OPTIONS: LazyLock<Arc<ConfigOptions>> = LazyLock::new(Arc::default);
 /// Each function of a row, under each of its names.
 pub fn functions() -> impl Iterator<Item = (&'static str, &'static Arc<ScalarUDF>)> {
     let all = [&SCALAR, &NESTED].into_iter().flat_map(|list| list.iter());
+    let all = all.filter(|function| !INTERNAL.iter().any(|part| function.name().contains(part)));
     all.flat_map(|function| names(function.name(), function.aliases()).map(move |name| (name, function)))
 }
 
@@ -56,7 +60,15 @@ pub fn refusal(error: DataFusionError) -> Error {
 }
 
 fn problem(error: &DataFusionError) -> String {
-    abridge(error.message().lines().next().unwrap_or_default())
+    let message = error.message();
+    let mut lines = message.lines();
+    match (lines.next().unwrap_or_default(), lines.last()) {
+        // A bad regular expression is drawn over several lines, of which the last says what is wrong.
+        (first, Some(last)) if first.ends_with(':') => {
+            abridge(&format!("{first} {}", last.trim_start_matches("error: ")))
+        }
+        (first, _) => abridge(first),
+    }
 }
 
 /// A field for each operand, named by its position.

@@ -9,8 +9,9 @@ use penstock_plan::{Error, Result, Shape};
 
 use crate::Language;
 use crate::expression::abridge;
+use crate::grammar::Grammar;
 
-/// The operator that generic `!=` is parsed as, to tell it from `<>`.
+/// The operator that generic `!=` and `IS DISTINCT FROM` are parsed as. SQL takes `!=` for `<>`.
 pub const DIFFERS: &str = "!=";
 
 /// The longest expression, in bytes.
@@ -21,9 +22,14 @@ const MAX_TERMS: usize = 10_000;
 const MAX_NESTING: usize = 64;
 /// Room for the parser and the binder at those limits, even unoptimised. Only what is used is ever mapped.
 const STACK_BYTES: usize = 128 << 20;
+/// Each level of nesting takes a symbol or a space. With no more than these, any thread's stack is enough.
+const FEW_SYMBOLS: usize = 24;
 
-/// Runs `compile`, which recurses over a syntax tree, on a stack of known size.
-pub fn with_deep_stack<T: Send>(compile: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+/// Runs `compile`, which recurses over the syntax tree of `text`, on a stack that is deep enough.
+pub fn with_deep_stack<T: Send>(text: &str, compile: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    if text.matches(|character: char| !character.is_alphanumeric()).nth(FEW_SYMBOLS).is_none() {
+        return compile();
+    }
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, compile);
         let thread = thread.map_err(|cause| Error::io("start a thread", &cause))?;
@@ -42,8 +48,10 @@ pub fn parse(text: &str, language: Language, shape: &Shape) -> Result<ast::Expr>
     if language == Language::Generic {
         respell_generic(text, &mut tokens);
     }
+    let mut tokens = fuse_distinct_from(tokens);
     quote_keyword_columns(&mut tokens, shape);
-    let parser = Parser::new(&GenericDialect).with_recursion_limit(4 * MAX_NESTING);
+    let grammar = Grammar::new(tokens.len());
+    let parser = Parser::new(&grammar).with_recursion_limit(4 * MAX_NESTING);
     let mut parser = parser.with_tokens_with_locations(tokens);
     let tree = parser.parse_expr().map_err(|error| match error {
         ParserError::RecursionLimitExceeded => too_deep(),
@@ -74,9 +82,10 @@ fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
     let mut tokens = tokens.map_err(|error| malformed(text, &error.to_string()))?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     let (mut terms, mut nesting) = (0, 0_usize);
-    for token in &tokens {
+    for (index, token) in tokens.iter().enumerate() {
         match &token.token {
             Token::Comma | Token::Number(..) | Token::SingleQuotedString(_) => continue,
+            Token::Minus if index > 0 && tokens[index - 1].token == Token::Comma => continue,
             Token::Word(word) if word.quote_style == Some('"') => continue,
             Token::LParen | Token::LBracket | Token::LBrace => nesting += 1,
             Token::RParen | Token::RBracket | Token::RBrace => nesting = nesting.saturating_sub(1),
@@ -101,6 +110,24 @@ fn respell_generic(text: &str, tokens: &mut [TokenWithSpan]) {
             _ => continue,
         };
     }
+}
+
+/// Makes `IS [NOT] DISTINCT FROM` one operator. The parser would give it all that follows, `AND` and `OR` too.
+fn fuse_distinct_from(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    use Keyword::{DISTINCT, FROM, IS, NOT};
+    let mut fused: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
+    for mut token in tokens {
+        let back = |steps: usize| keyword(fused.get(fused.len().wrapping_sub(steps)));
+        let (words, operator) = match [back(3), back(2), back(1), keyword(Some(&token))] {
+            [_, IS, DISTINCT, FROM] => (2, Token::CustomBinaryOperator(DIFFERS.into())),
+            [IS, NOT, DISTINCT, FROM] => (3, Token::Spaceship),
+            _ => (0, token.token),
+        };
+        fused.truncate(fused.len() - words);
+        token.token = operator;
+        fused.push(token);
+    }
+    fused
 }
 
 fn keyword(token: Option<&TokenWithSpan>) -> Keyword {

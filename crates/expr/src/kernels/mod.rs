@@ -5,6 +5,7 @@ mod case;
 mod cast;
 mod numbers;
 pub mod split;
+pub mod times;
 
 pub use case::{Case, change_case};
 pub use cast::{OnFailure, cast, respell};

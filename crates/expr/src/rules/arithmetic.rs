@@ -2,6 +2,7 @@
 
 use arrow::compute::kernels::numeric;
 use arrow::datatypes::DataType;
+use datafusion_common::ScalarValue;
 use datafusion_expr::{Operator, binary_expr};
 use penstock_plan::{Error, Result, types};
 
@@ -14,8 +15,11 @@ use crate::{Language, kernels};
 pub fn arithmetic(left: Node, operator: Operator, right: Node, language: Language) -> Result<Node> {
     use Family::*;
     let refused = Error::pipeline(format!("can't compute {} {operator} {}", type_name(&left), type_name(&right)));
+    // Arrow would drop the hours that are added to a date.
+    let has_hours = [&left, &right].into_iter().any(is_part_of_a_day);
     let instant = |node: Node| match Family::of(&node) {
         Text | Any => coerce(node, &types::timestamp()),
+        Instant if has_hours => coerce(node, &types::timestamp()),
         _ => Ok(node),
     };
     match (Family::of(&left), Family::of(&right)) {
@@ -26,6 +30,13 @@ pub fn arithmetic(left: Node, operator: Operator, right: Node, language: Languag
         (Number | Text | Any, Number | Text | Any) => on_numbers(number(left)?, operator, number(right)?, language),
         (Other, _) | (_, Other) => Err(refused),
         _ => by_library(instant(left)?, operator, instant(right)?).map_err(|_| refused),
+    }
+}
+
+fn is_part_of_a_day(node: &Node) -> bool {
+    match node.as_literal() {
+        Some(ScalarValue::IntervalMonthDayNano(Some(length))) => length.nanoseconds != 0,
+        _ => Family::of(node) == Family::Interval,
     }
 }
 

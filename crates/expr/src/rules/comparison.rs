@@ -4,7 +4,7 @@ use arrow::datatypes::DataType;
 use datafusion_expr::{Operator, binary_expr};
 use penstock_plan::{Error, Result, types};
 
-use super::{Family, coerce, is_null, not, number, type_name};
+use super::{Family, coerce, holds_any, is_null, not, number, type_name};
 use crate::kernels;
 use crate::library::delegate;
 use crate::node::{Effect, Node, spread};
@@ -21,6 +21,7 @@ pub fn compare(left: Node, operator: Operator, right: Node) -> Result<Node> {
             return compare(right, operator.swap().unwrap_or(operator), left);
         }
         (Any, Any) => return Err(refused),
+        (Other, Other) if holds_any(left.data_type()) || holds_any(right.data_type()) => return Err(refused),
         (Text, Number) if left.as_literal().is_some() => (number(left)?, right),
         (Text | Any, Number) => return Ok(as_numbers(left, operator, right)),
         (Any, Text) if is_ordering(operator) => (left.map(types::TEXT, Effect::Fallible, kernels::any::strings), right),

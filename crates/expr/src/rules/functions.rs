@@ -5,16 +5,18 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion_expr::{Operator, ScalarUDF, Volatility};
 use penstock_model::time;
-use penstock_plan::{Error, Result, hidden, nearest, types};
+use penstock_plan::{Error, Result, hidden, nearest, suggest, types};
 
 use super::signature::mismatch;
-use super::{Family, arithmetic, cast, choose, coerce, compare, element, fit, logic, number, text};
-use crate::kernels::Case;
+use super::{
+    Family, arithmetic, cast, choose, coerce, compare, element, fit, holds_any, logic, number, text, type_name,
+};
+use crate::kernels::{Case, times};
 use crate::node::{Effect, Node};
 use crate::{Language, library};
 
 /// The functions that are defined here, in whole or for some arguments.
-const OWN: [&str; 21] = [
+const OWN: [&str; 22] = [
     "split",
     "upper",
     "lower",
@@ -25,6 +27,7 @@ const OWN: [&str; 21] = [
     "nvl2",
     "nullif",
     "mod",
+    "sign",
     "now",
     "current_timestamp",
     "current_date",
@@ -38,6 +41,24 @@ const OWN: [&str; 21] = [
     "second",
 ];
 
+/// DataFusion's functions that only count, move or match the values in a list or map, so that any type will do.
+const STRUCTURAL: [&str; 14] = [
+    "cardinality",
+    "array_length",
+    "empty",
+    "flatten",
+    "array_element",
+    "array_slice",
+    "array_reverse",
+    "array_distinct",
+    "array_has",
+    "array_position",
+    "map",
+    "map_extract",
+    "map_keys",
+    "map_values",
+];
+
 /// Refuses a name that is no function of a row.
 pub fn check_function(name: &str) -> Result<()> {
     let lower = name.to_lowercase();
@@ -47,6 +68,9 @@ pub fn check_function(name: &str) -> Result<()> {
     let known = OWN.into_iter().chain(library::functions().map(|(name, _)| name));
     let error = Error::pipeline(format!("no function `{name}`")).about(name);
     Err(match nearest(name, known) {
+        _ if name.contains('.') || ["len", "str", "int", "float"].contains(&name) => {
+            error.with_help("this language is SQL's, as in `upper(x)`, `length(x)` and `CAST(x AS BIGINT)`")
+        }
         _ if library::aggregates().any(|(aggregate, _)| aggregate == lower) => {
             Error::pipeline(format!("`{name}` is an aggregate, but this expression sees one row"))
                 .with_help("use it in a Combine; within a row there are `greatest` and `least`")
@@ -77,6 +101,7 @@ pub fn call(name: &str, arguments: Vec<Node>, language: Language) -> Result<Node
             choose(vec![compare(value.clone(), Operator::Eq, unwanted.clone())?], vec![Node::null(), value])
         }),
         ("mod", [left, right]) => arithmetic(left.clone(), Operator::Modulo, right.clone(), language),
+        ("sign", [_]) => call("signum", arguments, language),
         ("get_field", [container, key]) => element(container.clone(), key.clone()),
         // Through a float, a large integer would lose digits.
         ("floor" | "ceil" | "round" | "trunc", [value]) if value.data_type().is_integer() => Ok(value.clone()),
@@ -85,6 +110,14 @@ pub fn call(name: &str, arguments: Vec<Node>, language: Language) -> Result<Node
         ("current_time", []) => cast(now(), &super::named_type("TIME", language)?),
         ("year" | "month" | "day" | "hour" | "minute" | "second", [instant]) => {
             call("date_part", vec![Node::text(name), instant.clone()], language)
+        }
+        ("date_trunc" | "datetrunc", [unit, instant]) if is_instant(instant) && unit.as_literal().is_some() => {
+            truncate(instant.clone(), &word(unit))
+        }
+        ("date_part", [part, length])
+            if word(part) == "epoch" && matches!(length.data_type(), DataType::Duration(_)) =>
+        {
+            Ok(length.clone().map(DataType::Float64, Effect::Pure, times::seconds))
         }
         ("to_timestamp" | "from_unixtime", [value]) => cast(value.clone(), &types::timestamp()),
         // Nanoseconds, which it gives, end in the year 2262.
@@ -97,6 +130,24 @@ pub fn call(name: &str, arguments: Vec<Node>, language: Language) -> Result<Node
     }
 }
 
+fn is_instant(node: &Node) -> bool {
+    Family::of(node) == Family::Instant || Family::of(node).is_loose()
+}
+
+/// A constant, in lower case.
+fn word(node: &Node) -> String {
+    node.as_literal().map(|word| word.to_string().to_lowercase()).unwrap_or_default()
+}
+
+fn truncate(instant: Node, unit: &str) -> Result<Node> {
+    let Some(&(_, unit)) = times::UNITS.iter().find(|(name, _)| *name == unit) else {
+        let hint = suggest(unit, times::UNITS.map(|(name, _)| name));
+        return Err(Error::pipeline(format!("can't truncate a time to `{unit}`")).with_help(hint));
+    };
+    let instant = coerce(instant, &types::timestamp())?;
+    Ok(instant.map(types::timestamp(), Effect::Fallible, move |instants| times::truncate(instants, unit)))
+}
+
 /// The clock is read for each batch, since a stream may run for months.
 fn now() -> Node {
     Node::apply(Vec::new(), types::timestamp(), Effect::Volatile, |_, rows| {
@@ -104,11 +155,22 @@ fn now() -> Node {
     })
 }
 
-fn library_call(name: &str, function: &ScalarUDF, arguments: Vec<Node>) -> Result<Node> {
+fn library_call(name: &str, function: &ScalarUDF, mut arguments: Vec<Node>) -> Result<Node> {
     let has_null = arguments.iter().any(|argument| argument.data_type().is_null());
     let arguments = match function.name() {
-        "named_struct" | "struct" | "arrow_typeof" => Ok(arguments),
-        "make_array" => logic::unite(arguments).map(|(items, _)| items),
+        "named_struct" | "struct" => Ok(arguments),
+        "array_concat"
+            if arguments.iter().any(|list| !matches!(list.data_type(), DataType::List(_) | DataType::Null)) =>
+        {
+            Err(mismatch(name, &arguments))
+        }
+        "make_array" | "array_concat" => logic::unite(arguments).map(|(items, _)| items),
+        "array_append" | "array_prepend" if arguments.len() == 2 => {
+            let item = usize::from(function.name() == "array_append");
+            arguments[item] = call("make_array", vec![arguments[item].clone()], Language::Sql)?;
+            return call("array_concat", arguments, Language::Sql);
+        }
+        main_name if arguments.iter().any(is_mixed) => prepare_mixed(main_name, arguments),
         main_name => prepare(main_name, arguments).and_then(|arguments| fit(name, function, arguments)),
     };
     let is_volatile = function.signature().volatility == Volatility::Volatile;
@@ -120,6 +182,23 @@ fn library_call(name: &str, function: &ScalarUDF, arguments: Vec<Node>) -> Resul
     }
 }
 
+/// Whether it is a list, row or map with values of the type `any`.
+fn is_mixed(node: &Node) -> bool {
+    node.data_type().is_nested() && holds_any(node.data_type())
+}
+
+/// Keeps such values from the functions that would take their JSON for bytes.
+fn prepare_mixed(name: &str, mut arguments: Vec<Node>) -> Result<Vec<Node>> {
+    if let Some(mixed) = arguments.iter().find(|argument| is_mixed(argument) && !STRUCTURAL.contains(&name)) {
+        let error = Error::pipeline(format!("`{name}` can't work on the mixed values of {}", type_name(mixed)));
+        return Err(error.with_help("`Explode` them, and `CAST` each"));
+    }
+    if let ("array_has" | "array_position", [_, sought, ..]) = (name, &mut arguments[..]) {
+        *sought = coerce(sought.clone(), &types::ANY)?;
+    }
+    Ok(arguments)
+}
+
 /// Converts the arguments whose meaning a signature does not tell.
 fn prepare(name: &str, arguments: Vec<Node>) -> Result<Vec<Node>> {
     let any = |family| arguments.iter().any(|argument| Family::of(argument) == family);
@@ -129,7 +208,7 @@ fn prepare(name: &str, arguments: Vec<Node>) -> Result<Vec<Node>> {
     let instant = |node: Node| if Family::of(&node).is_loose() { coerce(node, &types::timestamp()) } else { Ok(node) };
     let convert = |(position, node): (usize, Node)| match (name, position) {
         ("date_trunc" | "date_part", 1) | ("date_bin", 1 | 2) => instant(node),
-        ("to_char" | "to_local_time", 0) => instant(node),
+        ("to_char", 0) => instant(node),
         ("to_unixtime", 0) if !has_format => instant(node),
         ("concat" | "concat_ws", _) if !node.data_type().is_nested() => text::text(node),
         ("greatest" | "least", _) if has_instant => instant(node),

@@ -59,3 +59,12 @@ impl Family {
 fn type_name(node: &Node) -> String {
     types::name(node.data_type())
 }
+
+/// Whether a type is `any`, or has a part that is.
+fn holds_any(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::List(item) | DataType::Map(item, _) => holds_any(item.data_type()),
+        DataType::Struct(fields) => fields.iter().any(|field| holds_any(field.data_type())),
+        other => other == &types::ANY,
+    }
+}

@@ -1,7 +1,7 @@
 //! Operations on text.
 
 use datafusion_common::ScalarValue;
-use datafusion_expr::{Expr as Logical, Like, Operator, binary_expr};
+use datafusion_expr::{Operator, binary_expr};
 use penstock_plan::{Error, Result, types};
 
 use super::{Family, coerce, type_name};
@@ -17,8 +17,6 @@ pub enum Pattern {
     Like(Option<char>),
     /// `ILIKE`, with its escape character.
     ILike(Option<char>),
-    /// `SIMILAR TO`.
-    SimilarTo,
     /// A regular expression, which may match anywhere.
     Regex,
 }
@@ -61,7 +59,6 @@ pub fn matches(subject: Node, kind: Pattern, pattern: Node) -> Result<Node> {
         match kind {
             Pattern::Like(_) => subject.like(pattern),
             Pattern::ILike(_) => subject.ilike(pattern),
-            Pattern::SimilarTo => Logical::SimilarTo(Like::new(false, subject.into(), pattern.into(), None, false)),
             Pattern::Regex => binary_expr(subject, Operator::RegexMatch, pattern),
         }
     })
