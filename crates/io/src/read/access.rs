@@ -69,7 +69,8 @@ enum Compression {
 
 impl Compression {
     fn of(path: &Path) -> Option<Self> {
-        match path.extension()?.to_ascii_lowercase().to_str()? {
+        // A shard's number comes after its extension, as in `a.csv.gz-00000-of-00002`.
+        match path.extension()?.to_ascii_lowercase().to_str()?.split('-').next()? {
             "gz" | "gzip" => Some(Self::Gzip),
             "zst" | "zstd" => Some(Self::Zstd),
             _ => None,
