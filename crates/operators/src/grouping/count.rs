@@ -41,7 +41,7 @@ pub struct Counter {
 
 impl Counter {
     pub fn new(recipe: &Recipe, size: usize, period: usize) -> Self {
-        let holds = Holds::new(recipe.wanted.has(Hidden::Time.name()));
+        let holds = Holds::new(recipe.holds_watermark());
         let (size, period) = (size as i64, period as i64);
         Self {
             size,

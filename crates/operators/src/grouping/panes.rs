@@ -47,6 +47,8 @@ struct Tracker {
     has_news: bool,
     /// The event time of the pane to come, if that will not be late. The earlier survives a merge.
     hold: Option<Micros>,
+    /// The start of its window, if a retraction could move its pane's event time back that far.
+    floor: Option<Micros>,
     /// The window that the panes were counted in. A session that has grown is a new window, and counts from zero.
     counted_in: (Micros, Micros),
     panes: u64,
@@ -75,6 +77,7 @@ pub struct Panes {
     closings: Timers,
     clocks: Timers,
     holds: Holds,
+    floors: Holds,
     emitted: Option<Emitted>,
 }
 
@@ -86,6 +89,7 @@ impl Panes {
             trigger: machine.start(),
             has_news: false,
             hold: None,
+            floor: None,
             counted_in: (0, 0),
             panes: 0,
             nonspeculative_panes: 0,
@@ -102,6 +106,7 @@ impl Panes {
             closings: Timers::default(),
             clocks: Timers::default(),
             holds: Holds::new(recipe.holds_watermark()),
+            floors: Holds::new(recipe.holds_watermark()),
             emitted: retracts.then(|| Emitted::new(recipe)).transpose()?,
         })
     }
@@ -141,6 +146,7 @@ impl Panes {
         self.emitted.iter_mut().for_each(|emitted| emitted.forget(slot));
         let tracker = std::mem::replace(&mut self.trackers[slot as usize], self.blank.clone());
         tracker.hold.into_iter().for_each(|time| self.holds.remove(time));
+        tracker.floor.into_iter().for_each(|time| self.floors.remove(time));
         tracker
     }
 
@@ -188,6 +194,9 @@ impl Panes {
                 marks.clock,
             );
             tracker.has_news = true;
+            if cells.recipe.takes_retractions && cells.recipe.stamp.is_some() && tracker.floor.is_none() {
+                self.floors.add(*tracker.floor.insert(cells.window(slot).start));
+            }
             if times[place] >= marks.before {
                 self.set_hold(slot, Some(times[place]));
             }
@@ -259,12 +268,12 @@ impl Panes {
 
     /// The earliest event time of a pane that is yet to come and will not be late.
     pub fn hold(&self) -> Micros {
-        self.holds.earliest()
+        if self.mode.is_none() { self.holds.earliest().min(self.floors.earliest()) } else { self.holds.earliest() }
     }
 
-    /// The earliest event time of a pane that may be taken back, if any may.
+    /// The earliest event time of a pane that may be taken back or given anew, if any may.
     pub fn retractable_from(&self) -> Option<Micros> {
-        self.emitted.as_ref().map(Emitted::earliest)
+        self.emitted.as_ref().map(|emitted| emitted.earliest().min(self.floors.earliest()))
     }
 
     pub fn next_timer(&self) -> Option<Micros> {
@@ -296,6 +305,7 @@ impl Panes {
                 placed.slots.into_iter().zip(tagged::decode::<Tracker>(hidden::column(&batch, EXTRA)?)?)
             {
                 self.set_hold(slot, tracker.hold);
+                tracker.floor.into_iter().for_each(|time| self.floors.add(time));
                 self.trackers[slot as usize] = Tracker { is_queued: true, ..tracker };
             }
         }
