@@ -22,12 +22,11 @@ use super::records::missed;
 
 /// Runs the Parquet library, which may panic on a damaged file.
 fn guarded<T, E: Display>(work: impl FnOnce() -> Result<T, E>) -> Result<T> {
-    let cause = match catch_unwind(AssertUnwindSafe(work)) {
-        Ok(Ok(value)) => return Ok(value),
-        Ok(Err(cause)) => cause.to_string(),
-        Err(_) => "its contents are inconsistent".into(),
-    };
-    Err(Error::data(format!("it can't be read as Parquet: {cause}")).with_help("check that the file is whole"))
+    catch_unwind(AssertUnwindSafe(work)).map_err(|_| damaged("its contents are inconsistent"))?.map_err(damaged)
+}
+
+fn damaged(cause: impl Display) -> Error {
+    Error::data(format!("it can't be read as Parquet: {cause}")).with_help("check that the file is whole")
 }
 
 fn open(file: &Stored) -> Result<std::fs::File> {
@@ -68,6 +67,13 @@ impl RowGroups {
             return Ok(None);
         }
         let footer = guarded(|| ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()))?;
+        // The library asserts on these, which would print a panic beside our message.
+        let mut chunks = footer.metadata().row_groups().iter().flat_map(|group| group.columns());
+        if chunks.any(|chunk| {
+            chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()).min(chunk.compressed_size()) < 0
+        }) {
+            return Err(damaged("a column's place or size is negative"));
+        }
         let as_view = |field: &FieldRef| match canonical_type(field.data_type()) {
             view @ (types::TEXT | types::BYTES) if !matches!(field.data_type(), DataType::FixedSizeBinary(_)) => {
                 Arc::new(field.as_ref().clone().with_data_type(view))
