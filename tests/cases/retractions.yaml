@@ -78,6 +78,14 @@ cases:
     steps: [*overtake, *running, {type: Combine, config: {group_by: v, combine: {keys: {value: k, fn: count}}}}, *changes, *signed]
     expect: [{v: 3}, {v: 5}, {v: -3}, {v: 8}]
 
+  - name: an emptied accumulating group says that it is empty
+    steps:
+      - *overtake
+      - *running
+      - {type: Filter, config: {keep: v < 4}}
+      - {type: Combine, windowing: {<<: *each, accumulation: accumulating}, config: {group_by: k, combine: {v: sum, n: count(*)}}}
+    expect: [{k: a, v: 3, n: 1}, {k: a, n: 0}]
+
   - name: a later grouping keeps its windows open while they can be revised
     steps:
       - *revised

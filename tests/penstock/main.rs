@@ -19,12 +19,20 @@ mod command_line;
 mod examples;
 mod failures;
 mod files;
+mod reference;
 mod sandbox;
 mod streams;
 
 fn main() -> std::process::ExitCode {
-    let suites =
-        [cases::trials, command_line::trials, examples::trials, failures::trials, files::trials, streams::trials];
+    let suites = [
+        cases::trials,
+        command_line::trials,
+        examples::trials,
+        failures::trials,
+        files::trials,
+        reference::trials,
+        streams::trials,
+    ];
     let trials = suites.into_iter().flat_map(|suite| suite()).collect();
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials).exit_code()
 }

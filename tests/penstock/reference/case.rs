@@ -61,12 +61,20 @@ impl Case {
             for (place, stage) in branch.stages.iter().enumerate() {
                 let late;
                 (stream, late) = stage.apply(&stream);
-                lines.extend(late.iter().map(|row| with(row.fields.clone(), json!({"late_at": place, "retraction": row.retraction}))));
+                lines.extend(
+                    late.iter()
+                        .map(|row| with(row.fields.clone(), json!({"late_at": place, "retraction": row.retraction}))),
+                );
             }
             lines.extend(stream.rows().map(|row| line(row, branch.shows_panes)));
             lines
         };
         self.branches.iter().map(printed).collect()
+    }
+
+    /// The same input with just one of the branches.
+    pub fn only(&self, branch: usize) -> Self {
+        Self { branches: vec![self.branches[branch].clone()], ..self.clone() }
     }
 
     /// The cases that are a little simpler than this one, which has one branch.
@@ -75,7 +83,10 @@ impl Case {
         let mut add = |change: &dyn Fn(&mut Self)| {
             let mut case = self.clone();
             change(&mut case);
-            cases.extend((!case.branches[0].stages.is_empty() && case.rows().iter().any(|row| row.value().is_some())).then_some(case));
+            cases.extend(
+                (!case.branches[0].stages.is_empty() && case.rows().iter().any(|row| row.value().is_some()))
+                    .then_some(case),
+            );
         };
         add(&|case| drop(case.branches[0].stages.pop()));
         for (place, event) in self.events.iter().enumerate().rev() {

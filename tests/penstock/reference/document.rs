@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use super::case::{Branch, Case, Event, seconds};
-use super::model::{FOREVER, Fields, Function, Grouping, Row, Rule, Stage, Stamp, Summary, Trigger, Windowing, Windows};
+use super::model::{
+    FOREVER, Fields, Function, Grouping, Row, Rule, Stage, Stamp, Summary, Trigger, Windowing, Windows,
+};
 
 pub fn document(case: &Case) -> String {
     let mut steps = source(case);
@@ -59,16 +61,19 @@ fn transform(stage: &Stage) -> Value {
     match stage {
         Stage::Group(grouping) => group(grouping),
         Stage::Filter(bound) => step("Filter", json!({"keep": format!("v < {bound}")})),
-        Stage::Rekey(bound) => {
-            step("MapToFields", json!({"fields": {"v": "v", "k": format!("CASE WHEN v > {bound} THEN 'x' ELSE 'y' END")}}))
-        }
+        Stage::Rekey(bound) => step(
+            "MapToFields",
+            json!({"fields": {"v": "v", "k": format!("CASE WHEN v > {bound} THEN 'x' ELSE 'y' END")}}),
+        ),
         Stage::Explode => json!({"type": "chain", "transforms": [
             step("Explode", json!({"fields": "all"})),
             step("MapToFields", json!({"fields": {"v": "`all`", "k": "'x'"}})),
         ]}),
         Stage::Trail(delay) => step("AssignTimestamps", json!({"timestamp": "t", "max_delay": seconds(*delay)})),
         Stage::Deduplicate { within: None } => step("Deduplicate", json!({"by": "k"})),
-        Stage::Deduplicate { within: Some(within) } => step("Deduplicate", json!({"by": "k", "within": seconds(*within)})),
+        Stage::Deduplicate { within: Some(within) } => {
+            step("Deduplicate", json!({"by": "k", "within": seconds(*within)}))
+        }
     }
 }
 
@@ -78,7 +83,8 @@ fn group(grouping: &Grouping) -> Value {
             json!({"type": "Top", "config": {"n": n, "order_by": "v", "descending": descending}})
         }
         Summary::Combine(functions) => {
-            let combine: Fields = functions.iter().map(|(name, function)| (name.to_string(), aggregate(*function))).collect();
+            let combine: Fields =
+                functions.iter().map(|(name, function)| (name.to_string(), aggregate(*function))).collect();
             json!({"type": "Combine", "config": {"combine": combine}})
         }
     };
@@ -109,7 +115,9 @@ fn windowing(windowing: &Windowing) -> Value {
             json!({"type": "sliding", "size": seconds(size), "period": seconds(period), "offset": seconds(offset)})
         }
         Windows::Sessions { gap } => json!({"type": "sessions", "gap": seconds(gap)}),
-        Windows::Calendar { unit, zone } => json!({"type": "calendar", "unit": lower_case(unit), "time_zone": zone.name()}),
+        Windows::Calendar { unit, zone } => {
+            json!({"type": "calendar", "unit": lower_case(unit), "time_zone": zone.name()})
+        }
         Windows::Count { size, period } => json!({"type": "count", "size": size, "period": period}),
     };
     if windowing.trigger != Trigger::default() {
@@ -136,7 +144,9 @@ fn trigger(Trigger { rule, .. }: &Trigger) -> Value {
     };
     match rule {
         Rule::Watermark { early: None, late: None } => json!("watermark"),
-        Rule::Watermark { early, late } => json!({"watermark": map([("early", early.as_deref()), ("late", late.as_deref())])}),
+        Rule::Watermark { early, late } => {
+            json!({"watermark": map([("early", early.as_deref()), ("late", late.as_deref())])})
+        }
         Rule::Count(rows) => json!({"count": rows}),
         Rule::Period(period) => json!({"period": seconds(*period)}),
         Rule::Delay(delay) => json!({"delay": seconds(*delay)}),

@@ -6,7 +6,8 @@ use serde_json::json;
 
 use super::case::{Branch, Case, Event, seconds};
 use super::model::{
-    FOREVER, Function, Grouping, Mode, Row, Rule, SECOND, Stage, Stamp, Summary, Time, Trigger, Unit, Windowing, Windows,
+    FOREVER, Function, Grouping, Mode, Row, Rule, SECOND, Stage, Stamp, Summary, Time, Trigger, Unit, Windowing,
+    Windows,
 };
 
 const HOUR: Time = 3600 * SECOND;
@@ -15,7 +16,13 @@ const BRANCHES: usize = 24;
 pub fn case(seed: u64) -> Case {
     let mut random = Rng::with_seed(seed);
     // Around the epoch, around a change of the clocks in March 2026, and around the turn of that year.
-    let scales = [(0, SECOND), (0, SECOND), (0, SECOND), (1_772_841_600 * SECOND, 5 * HOUR), (1_765_843_200 * SECOND, 72 * HOUR)];
+    let scales = [
+        (0, SECOND),
+        (0, SECOND),
+        (0, SECOND),
+        (1_772_841_600 * SECOND, 5 * HOUR),
+        (1_765_843_200 * SECOND, 72 * HOUR),
+    ];
     let (origin, tick) = random.choice(scales).unwrap();
     let mut generator = Generator { random, origin, tick };
     Case { events: generator.events(), branches: (0..BRANCHES).map(|_| generator.branch()).collect(), batch: false }
@@ -43,6 +50,8 @@ impl Generator {
     fn events(&mut self) -> Vec<Event> {
         let (mut watermark, mut clock) = (self.origin - 8 * self.tick, 0);
         let tardiness = self.pick(&[0, 3, 10, 10]);
+        // In a crowd, a step has enough rows of one key for them to be combined before the exchange.
+        let crowd = self.pick(&[4, 4, 4, 4, 4, 25]);
         let mut events = vec![Event::Rows(vec![row("a".into(), Some(1), watermark + self.ticks(0, 9))])];
         for _ in 0..self.random.usize(10..40) {
             events.push(match self.random.usize(..4) {
@@ -54,7 +63,7 @@ impl Generator {
                     clock += self.random.i64(1..=4) * SECOND;
                     Event::Clock(clock)
                 }
-                _ => Event::Rows((0..self.random.usize(1..=4)).map(|_| self.row(watermark, tardiness)).collect()),
+                _ => Event::Rows((0..self.random.usize(1..=crowd)).map(|_| self.row(watermark, tardiness)).collect()),
             });
         }
         events
@@ -72,7 +81,7 @@ impl Generator {
             stages.push(Stage::Trail(self.ticks(0, 8)));
         }
         if self.one_in(8) {
-            stages.push(Stage::Deduplicate { within: (!self.one_in(4)).then(|| self.ticks(1, 4)) });
+            stages.push(self.deduplicate());
             if self.one_in(2) {
                 return Branch { stages, shows_panes: false };
             }
@@ -82,10 +91,16 @@ impl Generator {
         stages.push(Stage::Group(last.clone()));
         while stages.len() < 7 && self.one_in(2) {
             stages.push(self.row_stage(&last));
+            let is_keyed = matches!(stages.last(), Some(Stage::Rekey(_)));
+            if is_keyed && !last.windowing.retracts() && self.one_in(6) {
+                stages.push(self.deduplicate());
+                // Of two rows that differ only in their panes, either may be the one kept.
+                return Branch { stages, shows_panes: false };
+            }
             if last.windowing.mode == Some(Mode::Accumulating) || self.one_in(5) {
                 break;
             }
-            let keyed = matches!(stages.last(), Some(Stage::Rekey(_))) && !self.one_in(3);
+            let keyed = is_keyed && !self.one_in(3);
             let inherited = self.one_in(2);
             let retracts = last.windowing.mode == Some(Mode::Retracting);
             let windowing = if inherited { last.windowing } else { self.windowing(true, retracts) };
@@ -95,11 +110,19 @@ impl Generator {
         Branch { stages, shows_panes: !self.one_in(4) }
     }
 
+    fn deduplicate(&mut self) -> Stage {
+        Stage::Deduplicate { within: (!self.one_in(4)).then(|| self.ticks(1, 4)) }
+    }
+
     fn row_stage(&mut self, after: &Grouping) -> Stage {
         let bound = self.random.i64(0..=5);
         match &after.summary {
-            Summary::Combine(functions) if functions.contains(&("all", Function::Group)) && self.one_in(2) => Stage::Explode,
-            Summary::Combine(functions) if functions.len() == 1 && !after.keyed && self.one_in(2) => Stage::Filter(bound),
+            Summary::Combine(functions) if functions.contains(&("all", Function::Group)) && self.one_in(2) => {
+                Stage::Explode
+            }
+            Summary::Combine(functions) if functions.len() == 1 && !after.keyed && self.one_in(2) => {
+                Stage::Filter(bound)
+            }
             _ => Stage::Rekey(bound),
         }
     }
@@ -110,7 +133,15 @@ impl Generator {
             return Summary::Top { n: self.random.usize(1..=3), descending: self.one_in(2) };
         }
         let mut functions = vec![("v", self.pick(&[Count, Sum, Sum, Min, Max, CountDistinct]))];
-        let others = [("n", Count), ("sum", Sum), ("min", Min), ("max", Max), ("mean", Mean), ("all", Group), ("median", Median)];
+        let others = [
+            ("n", Count),
+            ("sum", Sum),
+            ("min", Min),
+            ("max", Max),
+            ("mean", Mean),
+            ("all", Group),
+            ("median", Median),
+        ];
         if self.one_in(2) {
             functions.extend(others.into_iter().filter(|_| self.one_in(3)));
         }
@@ -124,8 +155,8 @@ impl Generator {
             let plain = matches!(windows, Windows::Count { .. }) || self.one_in(5);
             let trigger = if plain || self.one_in(8) { Trigger::default() } else { self.trigger(3) };
             let lateness = if plain { 0 } else { self.pick(&[0, self.tick, 3 * self.tick, 10 * self.tick, FOREVER]) };
-            let modes = [Mode::Retracting, Mode::Retracting, Mode::Discarding, Mode::Accumulating];
-            let mode = (!plain).then(|| if input_retracts { Mode::Retracting } else { self.pick(&modes) });
+            let modes = [Mode::Retracting, Mode::Retracting, Mode::Accumulating, Mode::Discarding];
+            let mode = (!plain).then(|| self.pick(if input_retracts { &modes[..3] } else { &modes }));
             let stamp = self.pick(&[Stamp::EndOfWindow, Stamp::EndOfWindow, Stamp::Earliest, Stamp::Latest]);
             let refused = match windows {
                 Windows::Global => !trigger.can_fire_early(),

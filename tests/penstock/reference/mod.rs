@@ -22,26 +22,30 @@ const USUAL_SEEDS: Range<u64> = 0..8;
 
 /// What each branch prints.
 type Printed = Vec<Vec<Fields>>;
+/// Rows as text, sorted.
+type Lines = Vec<String>;
 
 pub fn trials() -> Vec<Trial> {
     let seeds = std::env::var("PENSTOCK_SEEDS").map_or(USUAL_SEEDS, |range| {
         let (first, end) = range.split_once("..").expect("PENSTOCK_SEEDS is a range, such as 0..100");
         first.parse().unwrap()..end.parse().unwrap()
     });
-    let trial = |seed| Trial::test(format!("reference: the engine agrees with the model on seed {seed}"), move || check(seed));
+    let trial =
+        |seed| Trial::test(format!("reference: the engine agrees with the model on seed {seed}"), move || check(seed));
     seeds.map(trial).collect()
 }
 
 fn check(seed: u64) -> Result<(), Failed> {
     let stream = generate::case(seed);
+    let batch = Case { batch: true, ..stream.clone() };
     agreed(&stream, 1)?;
     agreed(&stream, 2)?;
-    let streamed = agreed(&stream, 3)?;
-    let batched = agreed(&Case { batch: true, ..stream.clone() }, 1 + seed % 3)?;
-    for ((branch, streamed), batched) in stream.branches.iter().zip(streamed).zip(batched) {
-        if must_net_out(&stream, branch) && net(streamed) != net(batched) {
-            let alone = Case { branches: vec![branch.clone()], ..stream.clone() };
-            return Err(format!("this does not net out to its batch:\n{}", document::document(&alone)).into());
+    let (streamed, batched) = (agreed(&stream, 3)?, agreed(&batch, 1 + seed % 3)?);
+    for (number, branch) in stream.branches.iter().enumerate() {
+        if must_net_out(&stream, branch) && net(&streamed[number]) != net(&batched[number]) {
+            let alone = |case: &Case, batch| net(&Case { batch, ..case.clone() }.expected()[0]);
+            let both = |case: &Case| Ok((alone(case, false), alone(case, true)));
+            return Err(explain(stream.only(number), "the stream nets out to", "the batch gives", both));
         }
     }
     Ok(())
@@ -50,11 +54,12 @@ fn check(seed: u64) -> Result<(), Failed> {
 /// What the engine prints, if the model agrees.
 fn agreed(case: &Case, workers: u64) -> Result<Printed, Failed> {
     let printed = run(case, workers)?;
-    let differs = |((_, printed), expected): &((&Branch, &Vec<Fields>), Vec<Fields>)| texts(printed) != texts(expected);
-    match case.branches.iter().zip(&printed).zip(case.expected()).find(differs) {
-        Some(((branch, _), _)) => Err(explain(Case { branches: vec![branch.clone()], ..case.clone() }, workers).into()),
-        None => Ok(printed),
-    }
+    let Some(number) = printed.iter().zip(case.expected()).position(|(engine, model)| texts(engine) != texts(&model))
+    else {
+        return Ok(printed);
+    };
+    let both = |case: &Case| Ok((texts(&run(case, workers)?[0]), texts(&case.expected()[0])));
+    Err(explain(case.only(number), &format!("the engine gives, on {workers} workers"), "the model gives", both))
 }
 
 fn run(case: &Case, workers: u64) -> Result<Printed, String> {
@@ -72,22 +77,21 @@ fn run(case: &Case, workers: u64) -> Result<Printed, String> {
     Ok(printed)
 }
 
-/// Shrinks a case of one branch for as long as the two disagree, and says how they do.
-fn explain(mut case: Case, workers: u64) -> String {
-    let both = |case: &Case| run(case, workers).map(|printed| (texts(&printed[0]), texts(&case.expected()[0])));
+/// Shrinks a case of one branch for as long as `both` gives two results, and shows them under their titles.
+fn explain(mut case: Case, one: &str, other: &str, both: impl Fn(&Case) -> Result<(Lines, Lines), String>) -> Failed {
     let mut tried = 0;
     while let Some(simpler) = case.simpler().into_iter().nth(tried) {
-        if both(&simpler).is_ok_and(|(engine, model)| engine != model) { case = simpler } else { tried += 1 }
+        if both(&simpler).is_ok_and(|(one, other)| one != other) { case = simpler } else { tried += 1 }
     }
-    let (engine, model) = both(&case).unwrap();
-    let (document, engine, model) = (document::document(&case), engine.join("\n"), model.join("\n"));
-    format!("with --workers {workers}:\n{document}the engine gives:\n{engine}\nthe model gives:\n{model}")
+    let results = both(&case).map(|(a, b)| format!("{one}:\n{}\n{other}:\n{}", a.join("\n"), b.join("\n")));
+    (document::document(&case) + &results.unwrap_or_else(|error| error)).into()
 }
 
 /// Whether every grouping retracts or fires once, and takes every row as a batch would.
 fn must_net_out(case: &Case, branch: &Branch) -> bool {
     let input = case.input();
-    let behind = input.steps.iter().flat_map(|step| step.rows.iter().map(|row| step.before.watermark.saturating_sub(row.time)));
+    let behind =
+        input.steps.iter().flat_map(|step| step.rows.iter().map(|row| step.before.watermark.saturating_sub(row.time)));
     let tardiness = behind.fold(0, Time::max);
     let mut groupings = 0;
     branch.stages.iter().all(|stage| match stage {
@@ -95,7 +99,7 @@ fn must_net_out(case: &Case, branch: &Branch) -> bool {
             let windowing = &grouping.windowing;
             groupings += 1;
             let allowed = if windowing.stamp == Stamp::EndOfWindow { windowing.lateness } else { 0 };
-            let takes_all = if groupings == 1 { tardiness <= allowed } else { windowing.stamp == Stamp::EndOfWindow };
+            let takes_all = groupings > 1 || tardiness <= allowed;
             takes_all && matches!(windowing.mode, None | Some(Mode::Retracting))
         }
         Stage::Trail(_) | Stage::Deduplicate { .. } => false,
@@ -104,9 +108,9 @@ fn must_net_out(case: &Case, branch: &Branch) -> bool {
 }
 
 /// The rows that are left once each retraction has taken one back.
-fn net(rows: Vec<Fields>) -> Vec<String> {
+fn net(rows: &[Fields]) -> Lines {
     let (mut given, mut taken_back) = (Vec::new(), Vec::new());
-    for mut row in rows {
+    for mut row in rows.iter().cloned() {
         row.remove("pane_info");
         if row.remove("retraction") == Some(json!(true)) { taken_back.push(row) } else { given.push(row) }
     }
@@ -117,7 +121,7 @@ fn net(rows: Vec<Fields>) -> Vec<String> {
     left
 }
 
-fn texts(rows: &[Fields]) -> Vec<String> {
+fn texts(rows: &[Fields]) -> Lines {
     sorted(rows.iter().map(|row| canonical(&row.clone().into()).to_string()).collect())
 }
 
@@ -130,8 +134,12 @@ fn canonical(value: &Value) -> Value {
             fields.into()
         }
         Value::Array(items) => items.iter().map(canonical).collect(),
-        Value::String(text) => text.parse::<DateTime<Utc>>().map_or(value.clone(), |time| json!(time.timestamp_micros())),
-        Value::Number(number) if number.is_f64() && number.as_f64().unwrap().fract() == 0.0 => json!(number.as_f64().unwrap() as i64),
+        Value::String(text) => {
+            text.parse::<DateTime<Utc>>().map_or(value.clone(), |time| json!(time.timestamp_micros()))
+        }
+        Value::Number(number) if number.is_f64() && number.as_f64().unwrap().fract() == 0.0 => {
+            json!(number.as_f64().unwrap() as i64)
+        }
         _ => value.clone(),
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Fields, Row};
+use super::{Fields, Mode, Row};
 
 /// An aggregate of the field `v`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,7 +20,7 @@ pub enum Function {
 }
 
 impl Function {
-    fn of(self, values: &[Option<i64>]) -> Value {
+    fn of(self, values: &[Option<i64>], mode: Option<Mode>) -> Value {
         let mut numbers: Vec<i64> = values.iter().flatten().copied().collect();
         numbers.sort();
         let (count, sum) = (numbers.len(), numbers.iter().sum::<i64>());
@@ -28,7 +28,7 @@ impl Function {
             Self::Count => json!(values.len()),
             Self::CountDistinct => json!(BTreeSet::from_iter(numbers).len()),
             Self::Group => json!(values),
-            Self::Sum if values.is_empty() => json!(0),
+            Self::Sum if values.is_empty() && mode == Some(Mode::Discarding) => json!(0),
             _ if numbers.is_empty() => Value::Null,
             Self::Sum => json!(sum),
             Self::Min => json!(numbers[0]),
@@ -49,7 +49,7 @@ pub enum Summary {
 
 impl Summary {
     /// The rows of a pane, from the rows that it holds in input order.
-    pub fn of(&self, key: &Fields, mut rows: Vec<&Row>) -> Vec<Fields> {
+    pub fn of(&self, key: &Fields, mut rows: Vec<&Row>, mode: Option<Mode>) -> Vec<Fields> {
         if rows.iter().any(|row| row.pane.is_some()) {
             // A grouping gives its rows in no order, so their values settle ties.
             let text = |row: &Row| row.fields.get("k").and_then(Value::as_str).map(String::from);
@@ -58,7 +58,7 @@ impl Summary {
         match self {
             Self::Combine(functions) => {
                 let values: Vec<_> = rows.iter().map(|row| row.value()).collect();
-                let results = functions.iter().map(|(name, function)| (name.to_string(), function.of(&values)));
+                let results = functions.iter().map(|(name, function)| (name.to_string(), function.of(&values, mode)));
                 vec![key.clone().into_iter().chain(results).collect()]
             }
             Self::Top { n, descending } => {

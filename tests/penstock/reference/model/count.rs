@@ -24,7 +24,8 @@ pub fn apply(grouping: &Grouping, size: usize, period: usize, input: &Stream) ->
             rows.sort_by_key(|(order, row)| (row.time, *order));
             // Later steps wait at the start of the oldest window that has not come out.
             let mut starts = (0..rows.len()).step_by(period);
-            let is_out = |first: &usize| rows.get(first + size - 1).is_some_and(|(_, last)| last.time < step.after.watermark);
+            let is_out =
+                |first: &usize| rows.get(first + size - 1).is_some_and(|(_, last)| last.time < step.after.watermark);
             if let Some(first) = starts.find(|first| !is_out(first) && step.after.watermark < FOREVER) {
                 watermark = watermark.min(rows[first].1.time);
             }
@@ -34,10 +35,13 @@ pub fn apply(grouping: &Grouping, size: usize, period: usize, input: &Stream) ->
                 if step.before.watermark < due && due <= step.after.watermark {
                     let mut run = run.to_vec();
                     run.sort_by_key(|(order, _)| *order);
-                    let results = grouping.summary.of(key, run.into_iter().map(|(_, row)| row).collect());
-                    given.extend(
-                        results.into_iter().map(|fields| Row { fields, time, pane: Some(pane), retraction: false }),
-                    );
+                    let results = grouping.summary.of(key, run.into_iter().map(|(_, row)| row).collect(), None);
+                    given.extend(results.into_iter().map(|fields| Row {
+                        fields,
+                        time,
+                        pane: Some(pane),
+                        retraction: false,
+                    }));
                 }
             }
         }

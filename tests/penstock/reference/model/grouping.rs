@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::trigger::Rule;
 use super::{
-    FOREVER, Fields, Mode, Pane, Progress, Row, Step, Stream, Summary, Time, Timing, Trigger, Window, Windowing,
+    FOREVER, Fields, Mode, Pane, Progress, Row, Stamp, Step, Stream, Summary, Time, Timing, Trigger, Window, Windowing,
     Windows, count,
 };
 
@@ -58,9 +58,9 @@ impl Grouping {
         let mut orders = 0..;
         for step in &self.steps_of(input) {
             for (row, order) in step.rows.iter().zip(&mut orders) {
-                let (missed, open): (Vec<_>, Vec<_>) =
-                    self.windows_of(row).into_iter().partition(|window| self.is_closed(*window, step.before));
-                assert!(missed.is_empty() || !input.retracts, "a row from a retracting grouping is never late");
+                // A row from a retracting grouping is never late.
+                let is_missed = |window: &Window| self.is_closed(*window, step.before) && !input.retracts;
+                let (missed, open): (Vec<_>, Vec<_>) = self.windows_of(row).into_iter().partition(is_missed);
                 late.extend(late_row(row, &missed));
                 for window in open {
                     let is_punctual = row.time >= step.before.watermark || self.inherited || input.retracts;
@@ -69,8 +69,8 @@ impl Grouping {
                 }
             }
             let rows = groups.iter_mut().flat_map(|group| self.judge(group, step)).collect();
-            groups.retain(|group| !self.is_closed(group.window, step.after));
-            output.push(rows, self.progress(&groups, step.after));
+            groups.retain(|group| !self.is_closed(group.window, step.after) && !self.is_forgotten(group));
+            output.push(rows, self.progress(&groups, step.after, input.retracts));
         }
         (output, late)
     }
@@ -79,7 +79,11 @@ impl Grouping {
     fn steps_of(&self, input: &Stream) -> Vec<Step> {
         let wait = |progress: Progress| Progress { watermark: progress.watermark.min(progress.settled), ..progress };
         let waiting = |step: Step| Step { before: wait(step.before), after: wait(step.after), ..step };
-        if self.windowing.can_fire_twice() { input.steps.clone() } else { input.steps.iter().cloned().map(waiting).collect() }
+        if self.windowing.can_fire_twice() {
+            input.steps.clone()
+        } else {
+            input.steps.iter().cloned().map(waiting).collect()
+        }
     }
 
     pub fn key_of(&self, row: &Row) -> Fields {
@@ -95,6 +99,15 @@ impl Grouping {
         progress.watermark >= self.windowing.closing_time(window) && progress.settled >= window.end
     }
 
+    /// An emptied group that fires on every row has nothing left to remember, and counts its panes afresh.
+    fn is_forgotten(&self, group: &Group) -> bool {
+        self.windowing.retracts() && group.members.is_empty() && self.trigger() == Trigger::on_every_row()
+    }
+
+    fn trigger(&self) -> Trigger {
+        if self.inherited { Trigger::on_every_row() } else { self.windowing.trigger.clone() }
+    }
+
     /// Finds or starts the group of a key and a window, which for sessions swallows those that it overlaps.
     fn group_for<'a>(&self, groups: &'a mut Vec<Group>, key: Fields, window: Window, step: &Step) -> &'a mut Group {
         let merges = matches!(self.windowing.windows, Windows::Sessions { .. }) && !self.inherited;
@@ -105,9 +118,18 @@ impl Grouping {
             start: span.start.min(window.start),
             end: span.end.max(window.end),
         });
-        let trigger = if self.inherited { Trigger::on_every_row() } else { self.windowing.trigger.clone() };
-        let mut group =
-            Group { key, window, members: vec![], has_news: true, is_touched: true, hold: None, trigger, panes: vec![], standing: vec![] };
+        let trigger = self.trigger();
+        let mut group = Group {
+            key,
+            window,
+            members: vec![],
+            has_news: true,
+            is_touched: true,
+            hold: None,
+            trigger,
+            panes: vec![],
+            standing: vec![],
+        };
         for mut old in joined {
             group.members.append(&mut old.members);
             group.standing.append(&mut old.standing);
@@ -118,7 +140,7 @@ impl Grouping {
             }
         }
         if window.end > step.before.watermark {
-            group.trigger.reopen(step.after.clock);
+            group.trigger.reopen(false);
         }
         groups.push(group);
         groups.last_mut().unwrap()
@@ -138,6 +160,10 @@ impl Grouping {
             return Vec::new();
         }
         (group.has_news, group.hold) = (false, None);
+        if group.members.is_empty() && group.panes.is_empty() && self.windowing.mode != Some(Mode::Discarding) {
+            // Its rows were all taken back before any pane showed them.
+            return Vec::new();
+        }
         let rows = self.pane_of(group, timing, closes);
         let mut given = Vec::new();
         match self.windowing.mode {
@@ -149,7 +175,7 @@ impl Grouping {
             }
             Some(Mode::Accumulating) | None => {}
         }
-        if !rows.is_empty() {
+        if !(rows.is_empty() && self.windowing.mode == Some(Mode::Retracting)) {
             group.panes.push(timing);
         }
         given.extend(rows);
@@ -157,14 +183,16 @@ impl Grouping {
     }
 
     fn pane_of(&self, group: &mut Group, timing: Timing, is_last: bool) -> Vec<Row> {
-        if group.members.is_empty() && self.windowing.mode != Some(Mode::Discarding) {
+        if group.members.is_empty() && self.windowing.retracts() {
             return Vec::new();
         }
         let not_early = group.panes.iter().filter(|timing| **timing != Timing::Early).count() as i64;
         let nonspeculative_index = if timing == Timing::Early { -1 } else { not_early };
-        let pane = Pane { window: group.window, timing, index: group.panes.len() as i64, nonspeculative_index, is_last };
+        let pane =
+            Pane { window: group.window, timing, index: group.panes.len() as i64, nonspeculative_index, is_last };
         group.members.sort_by_key(|member| member.order);
-        let rows = self.summary.of(&group.key, group.members.iter().map(|member| &member.row).collect());
+        let rows =
+            self.summary.of(&group.key, group.members.iter().map(|member| &member.row).collect(), self.windowing.mode);
         let time = self.time_of(group);
         rows.into_iter().map(|fields| Row { fields, time, pane: Some(pane), retraction: false }).collect()
     }
@@ -176,15 +204,19 @@ impl Grouping {
     }
 
     /// The progress that later steps see.
-    fn progress(&self, groups: &[Group], input: Progress) -> Progress {
-        let watermark = groups.iter().filter_map(|group| group.hold).fold(input.watermark, Time::min);
-        let settled = if self.windowing.retracts() && input.watermark < FOREVER {
+    fn progress(&self, groups: &[Group], input: Progress, input_retracts: bool) -> Progress {
+        // A retraction can move the earliest or latest row of a window to anywhere in it.
+        let stamps_move = input_retracts && self.windowing.stamp != Stamp::EndOfWindow;
+        let starts = groups.iter().filter(|_| stamps_move).map(|group| group.window.start);
+        let mut watermark = groups.iter().filter_map(|group| group.hold).fold(input.watermark, Time::min);
+        let mut settled = FOREVER;
+        if !self.windowing.can_fire_twice() {
+            watermark = starts.fold(watermark, Time::min);
+        } else if self.windowing.retracts() && input.watermark < FOREVER {
             let open_from = input.watermark.saturating_sub(self.windowing.lateness).min(input.settled);
             let standing = groups.iter().flat_map(|group| &group.standing).map(|row| row.time);
-            standing.fold(open_from.min(watermark), Time::min)
-        } else {
-            FOREVER
-        };
+            settled = standing.chain(starts).fold(open_from.min(watermark), Time::min);
+        }
         Progress { watermark, settled, clock: input.clock }
     }
 }

@@ -16,7 +16,9 @@ pub enum Stage {
     /// Sets the watermark anew, this far behind the newest row.
     Trail(Time),
     /// Keeps the first row of each key.
-    Deduplicate { within: Option<Time> },
+    Deduplicate {
+        within: Option<Time>,
+    },
 }
 
 impl Stage {
@@ -28,7 +30,10 @@ impl Stage {
                 each_row(input, |row| row.value().is_some_and(|value| value < bound).then(|| row.clone()))
             }
             Self::Rekey(bound) => each_row(input, |row| {
-                Some(with_fields(row, json!({"v": row.value(), "k": if row.value() > Some(bound) { "x" } else { "y" }})))
+                Some(with_fields(
+                    row,
+                    json!({"v": row.value(), "k": if row.value() > Some(bound) { "x" } else { "y" }}),
+                ))
             }),
             Self::Explode => each_row(input, |row| {
                 let items = row.fields["all"].as_array().unwrap().iter();
@@ -63,14 +68,17 @@ fn trail(input: &Stream, delay: Time) -> Stream {
 
 fn deduplicate(input: &Stream, within: Option<Time>) -> Stream {
     let (mut output, mut kept) = (input.clone(), Vec::<Row>::new());
+    let key = |row: &Row| (row.fields["k"].clone(), row.pane.map(|pane| pane.window));
     for step in &mut output.steps {
         let mut earliest_first: Vec<usize> = (0..step.rows.len()).collect();
-        earliest_first.sort_by_key(|place| step.rows[*place].time);
+        // Ties go by input order, which is by value after a grouping.
+        earliest_first
+            .sort_by_key(|place| (step.rows[*place].time, step.rows[*place].pane.and(step.rows[*place].value())));
         let mut keeps = vec![false; step.rows.len()];
         for place in earliest_first {
             let row = &step.rows[place];
             let is_near = |old: &Row| within.is_none_or(|within| (old.time - row.time).abs() < within);
-            keeps[place] = !kept.iter().any(|old| old.fields["k"] == row.fields["k"] && is_near(old));
+            keeps[place] = !kept.iter().any(|old| key(old) == key(row) && is_near(old));
             kept.extend(keeps[place].then(|| row.clone()));
         }
         let mut keeps = keeps.into_iter();

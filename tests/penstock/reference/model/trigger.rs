@@ -14,13 +14,19 @@ pub struct Trigger {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Rule {
-    Watermark { early: Option<Box<Trigger>>, late: Option<Box<Trigger>> },
+    Watermark {
+        early: Option<Box<Trigger>>,
+        late: Option<Box<Trigger>>,
+    },
     Count(usize),
     Period(Time),
     Delay(Time),
     /// On a row whose value is above this.
     Above(i64),
-    Repeat { each: Box<Trigger>, until: Option<Box<Trigger>> },
+    Repeat {
+        each: Box<Trigger>,
+        until: Option<Box<Trigger>>,
+    },
     Sequence(Vec<Trigger>),
     Any(Vec<Trigger>),
     All(Vec<Trigger>),
@@ -81,13 +87,26 @@ impl Trigger {
         self.parts().into_iter().zip(other.parts()).for_each(|(part, other)| part.merge(other));
     }
 
-    /// Goes back to waiting for the watermark, in a session whose end has moved ahead of it.
-    pub fn reopen(&mut self, clock: Time) {
-        self.parts().into_iter().for_each(|part| part.reopen(clock));
-        self.finished &= match &self.rule {
-            Rule::Repeat { until, .. } => until.as_ref().is_some_and(|until| until.is_met(Timing::Early, clock)),
-            Rule::Sequence(parts) => parts.iter().all(|part| part.finished),
-            _ => self.is_met(Timing::Early, clock),
+    /// Goes back to waiting for the watermark, in a session whose end has moved ahead of it. Any other condition that
+    /// has fired stays fired. `once` says that it is inside an `until`, `any` or `all`.
+    pub fn reopen(&mut self, once: bool) {
+        let reopened = |part: &mut Self, once| {
+            part.reopen(once);
+            part.finished
+        };
+        self.finished = match &mut self.rule {
+            Rule::Watermark { early, late } => {
+                late.iter_mut().for_each(|late| late.reopen(once));
+                early.as_mut().is_some_and(|early| reopened(early, once)) && once
+            }
+            Rule::Repeat { each, until } => {
+                (reopened(each, once) && once) | until.as_mut().is_some_and(|until| reopened(until, true))
+            }
+            Rule::Sequence(parts) if once => reopened(&mut parts[0], true),
+            Rule::Sequence(parts) => parts.iter_mut().fold(true, |all, part| all & reopened(part, false)),
+            Rule::Any(parts) => parts.iter_mut().fold(false, |any, part| any | reopened(part, true)),
+            Rule::All(parts) => parts.iter_mut().fold(true, |all, part| all & reopened(part, true)),
+            Rule::Count(_) | Rule::Period(_) | Rule::Delay(_) | Rule::Above(_) => self.finished,
         };
     }
 
@@ -96,6 +115,7 @@ impl Trigger {
         let met = |part: &Self| part.is_met(timing, clock);
         let first = self.seen.iter().map(|(clock, _)| *clock).min();
         match &self.rule {
+            _ if self.finished => true,
             Rule::Watermark { early, .. } => timing != Timing::Early || early.as_deref().is_some_and(met),
             Rule::Count(rows) => self.seen.len() >= *rows,
             Rule::Period(period) => first.is_some_and(|first| clock / period > first / period),
@@ -120,29 +140,27 @@ impl Trigger {
                     Timing::OnTime => true,
                     Timing::Late => late.as_mut().is_none_or(|late| late.fires_again(timing, clock)),
                 };
-                let idle = [(early, Timing::Early), (late, Timing::Late)].into_iter().filter(|(_, own)| *own != timing);
-                idle.filter_map(|(part, _)| part.as_mut()).filter(|_| fires).for_each(|part| part.forget_pane());
+                for (part, turn) in [(early, Timing::Early), (late, Timing::Late)] {
+                    part.iter_mut().filter(|_| fires && turn != timing).for_each(|part| part.restart());
+                }
                 fires
             }
             Rule::Repeat { each, until } => {
-                self.finished = until.as_ref().is_some_and(|until| until.is_met(timing, clock));
+                self.finished = until.as_mut().is_some_and(|until| until.fires_once(timing, clock));
                 if self.finished {
-                    each.forget_pane();
+                    each.forget_rows();
                 }
                 self.finished || each.fires_again(timing, clock)
             }
             Rule::Sequence(parts) => {
                 let turn = parts.iter().position(|part| !part.finished);
                 let fires = turn.is_some_and(|turn| parts[turn].fires(timing, clock));
-                let idle = parts.iter_mut().enumerate().filter(|(index, _)| fires && Some(*index) != turn);
-                idle.for_each(|(_, part)| part.forget_pane());
+                let others = parts.iter_mut().enumerate().filter(|(place, _)| fires && Some(*place) != turn);
+                others.for_each(|(_, part)| part.forget_rows());
                 self.finished = parts.iter().all(|part| part.finished);
                 fires
             }
-            _ => {
-                self.finished = self.is_met(timing, clock);
-                self.finished
-            }
+            _ => self.fires_once(timing, clock),
         }
     }
 
@@ -155,15 +173,19 @@ impl Trigger {
         fires
     }
 
-    /// Another trigger gave a pane, whose rows do not count for this one. What has finished stays so.
-    fn forget_pane(&mut self) {
-        match &mut self.rule {
-            Rule::Repeat { each, .. } if self.finished => each.forget_pane(),
-            Rule::Watermark { .. } | Rule::Repeat { .. } | Rule::Sequence(_) => {
-                self.parts().into_iter().for_each(Self::forget_pane)
-            }
-            _ if self.finished => {}
-            _ => self.restart(),
+    /// Judges a trigger that finishes when it first fires, as do the parts that made it fire.
+    fn fires_once(&mut self, timing: Timing, clock: Time) -> bool {
+        self.finished = self.is_met(timing, clock);
+        if self.finished {
+            self.parts().into_iter().for_each(|part| _ = part.fires_once(timing, clock));
+            self.forget_rows();
         }
+        self.finished
+    }
+
+    /// A pane has taken the rows that it was counting.
+    fn forget_rows(&mut self) {
+        self.seen.clear();
+        self.parts().into_iter().for_each(Self::forget_rows);
     }
 }
