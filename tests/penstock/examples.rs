@@ -8,6 +8,7 @@ trials![
     wordcount_counts_the_repeated_words,
     etl_writes_the_served_clicks_and_sets_the_failed_ones_aside,
     the_backfill_counts_what_the_hot_path_missed,
+    panes_gives_what_the_docs_show_in_each_mode,
 ];
 
 fn with_examples() -> Sandbox {
@@ -57,4 +58,19 @@ fn the_backfill_counts_what_the_hot_path_missed() {
     assert_eq!(run(&sandbox, "examples/hot-and-cold.yaml").lines, hot);
     let cold = [r#"{"shop":"north","minute":"2026-03-02T09:00:00Z","amount":9}"#];
     assert_eq!(run(&sandbox, "examples/backfill.yaml").lines, cold);
+}
+
+fn panes_gives_what_the_docs_show_in_each_mode() {
+    let modes: [(&str, &[i64]); 3] = [
+        ("discarding", &[2, 3, 4, 5, 7]),
+        ("accumulating", &[3, 4, 6, 8, 13]),
+        ("retracting", &[-6, -4, -3, 3, 4, 6, 8, 13]),
+    ];
+    for (mode, expected) in modes {
+        let outcome = with_examples().call(&["run", "examples/panes.yaml", "-p", &format!("mode={mode}")]);
+        let amount = |line: &String| serde_json::from_str::<serde_json::Value>(line).unwrap()["amount"].as_i64();
+        let mut amounts: Vec<i64> = outcome.ends(0, &["1 late"]).lines.iter().filter_map(amount).collect();
+        amounts.sort();
+        assert_eq!(amounts, expected, "{mode}");
+    }
 }
