@@ -105,6 +105,9 @@ fn parse_utc(text: &[u8]) -> Option<Micros> {
     }
     let fraction = match rest.strip_suffix(b"Z").unwrap_or(rest) {
         [] => 0,
+        // Spelled out, the usual lengths compile to code with no loop.
+        [b'.', a, b, c] => fraction_micros(&[*a, *b, *c])?,
+        [b'.', a, b, c, d, e, f] => fraction_micros(&[*a, *b, *c, *d, *e, *f])?,
         [b'.', digits @ ..] => fraction_micros(digits)?,
         _ => return None,
     };
@@ -122,7 +125,7 @@ fn digit_pairs(text: [u8; 8], pattern: &[u8; 8]) -> Option<[u8; 8]> {
     fits.then(|| (digits * 10 + (digits >> 8)).to_le_bytes())
 }
 
-#[inline]
+#[inline(always)]
 fn fraction_micros(digits: &[u8]) -> Option<Micros> {
     const SCALE: [Micros; 7] = [0, 100_000, 10_000, 1_000, 100, 10, 1];
     let (kept, dropped) = digits.split_at(digits.len().min(6));

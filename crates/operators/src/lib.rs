@@ -4,6 +4,7 @@ mod aggregate;
 mod deduplicate;
 pub mod grouping;
 mod keys;
+mod prefetch;
 pub mod rowwise;
 mod select;
 mod small_map;

@@ -69,6 +69,11 @@ impl<K: Ord, V> SmallMap<K, V> {
         }
     }
 
+    /// The last entry, if finding it costs no more than its address does.
+    pub fn last_in_place(&self) -> Option<&(K, V)> {
+        if let Self::Few(entries) = self { entries.last() } else { None }
+    }
+
     /// The entry with the greatest key below `limit`.
     #[inline]
     pub fn last_before(&mut self, limit: &K) -> Option<(&K, &mut V)> {

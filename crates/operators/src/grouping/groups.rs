@@ -7,8 +7,9 @@ use penstock_model::{Window, WindowFn};
 use penstock_plan::{Hidden, Result};
 
 use super::cells::{Cells, carried_windows};
-use super::index::{AlignedIndex, GlobalIndex, SessionIndex};
+use super::index::{AlignedIndex, GlobalIndex};
 use super::recipe::Recipe;
+use super::sessions::SessionIndex;
 use crate::aggregate::Slot;
 
 pub enum Index {

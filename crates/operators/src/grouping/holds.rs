@@ -13,6 +13,10 @@ impl Holds {
         Self(is_needed.then(BTreeMap::new))
     }
 
+    pub fn are_needed(&self) -> bool {
+        self.0.is_some()
+    }
+
     pub fn add(&mut self, time: Micros) {
         if let Some(counts) = &mut self.0 {
             *counts.entry(time).or_default() += 1;

@@ -9,7 +9,6 @@ use penstock_model::{Micros, Window, WindowFn};
 use super::cells::Cells;
 use crate::aggregate::Slot;
 use crate::keys::KeyId;
-use crate::small_map::SmallMap;
 
 const NO_SLOT: Slot = Slot::MAX;
 
@@ -141,64 +140,5 @@ impl AlignedIndex {
 
     pub fn slots(&self) -> impl Iterator<Item = Slot> {
         self.numbers.values().flat_map(|&number| &self.tables[number]).map(|(_, slot)| *slot)
-    }
-}
-
-/// Each key's sessions, as their ends and slots by their starts.
-#[derive(Default)]
-pub struct SessionIndex(Vec<SmallMap<Micros, (Micros, Slot)>>);
-
-impl SessionIndex {
-    /// Turns each key into the slot of the session that its window joins, and says which cells have merged into which.
-    pub fn place(
-        &mut self,
-        cells: &mut Cells,
-        keys: &mut [KeyId],
-        windows: impl Iterator<Item = Window>,
-    ) -> Vec<(Slot, Slot)> {
-        self.0.resize_with(cells.key_limit(), SmallMap::default);
-        let mut merges = Vec::new();
-        for (key, window) in keys.iter_mut().zip(windows) {
-            let sessions = &mut self.0[*key as usize];
-            *key = match sessions.last_before(&window.end) {
-                // A window that starts inside a session can reach no other.
-                Some((&start, (end, slot))) if start <= window.start && window.start < *end => {
-                    *end = window.end.max(*end);
-                    cells.set_window(*slot, Window { start, end: *end });
-                    *slot
-                }
-                _ => Self::join(sessions, cells, *key, window, &mut merges),
-            };
-        }
-        merges
-    }
-
-    fn join(
-        sessions: &mut SmallMap<Micros, (Micros, Slot)>,
-        cells: &mut Cells,
-        key: KeyId,
-        mut window: Window,
-        merges: &mut Vec<(Slot, Slot)>,
-    ) -> Slot {
-        let mut joined = None;
-        while let Some((&start, &mut (end, slot))) = sessions.last_before(&window.end)
-            && end > window.start
-        {
-            sessions.remove(&start);
-            window = window.span(Window { start, end });
-            merges.extend(joined.replace(slot).map(|later| (later, slot)));
-        }
-        let slot = joined.unwrap_or_else(|| cells.allocate(key, window));
-        cells.set_window(slot, window);
-        sessions.insert(window.start, (window.end, slot));
-        slot
-    }
-
-    pub fn remove(&mut self, key: KeyId, window: Window) {
-        self.0[key as usize].remove(&window.start);
-    }
-
-    pub fn slots(&self) -> impl Iterator<Item = Slot> {
-        self.0.iter().flat_map(SmallMap::iter).map(|(_, (_, slot))| *slot)
     }
 }

@@ -18,6 +18,7 @@ mod recipe;
 mod results;
 mod roller;
 mod sender;
+mod sessions;
 mod timers;
 
 pub use crate::aggregate::Combiner;

@@ -53,9 +53,6 @@ struct Tracker {
     counted_in: (Micros, Micros),
     panes: u64,
     nonspeculative_panes: u64,
-    /// It is to be judged at the end of this step.
-    #[serde(skip)]
-    is_queued: bool,
 }
 
 /// A pane that is due.
@@ -72,7 +69,9 @@ pub struct Panes {
     always_on_time: bool,
     blank: Tracker,
     trackers: Vec<Tracker>,
+    /// The cells to be judged at the end of this step, and by slot, whether one still is.
     queue: Vec<Slot>,
+    is_queued: Vec<bool>,
     ends: Timers,
     closings: Timers,
     clocks: Timers,
@@ -93,7 +92,6 @@ impl Panes {
             counted_in: (0, 0),
             panes: 0,
             nonspeculative_panes: 0,
-            is_queued: false,
         };
         Ok(Self {
             machine,
@@ -102,6 +100,7 @@ impl Panes {
             blank,
             trackers: Vec::new(),
             queue: Vec::new(),
+            is_queued: Vec::new(),
             ends: Timers::default(),
             closings: Timers::default(),
             clocks: Timers::default(),
@@ -114,6 +113,7 @@ impl Panes {
     /// Takes note of the cells that rows went to.
     pub fn touch(&mut self, cells: &Cells, placed: &Placed) {
         self.trackers.resize(cells.slot_limit(), self.blank.clone());
+        self.is_queued.resize(cells.slot_limit(), false);
         placed.slots.iter().for_each(|&slot| self.enqueue(slot));
         for &(from, into) in &placed.merges {
             self.emitted.iter_mut().for_each(|emitted| emitted.merge(from, into));
@@ -128,7 +128,7 @@ impl Panes {
 
     #[inline]
     fn enqueue(&mut self, slot: Slot) {
-        if !std::mem::replace(&mut self.trackers[slot as usize].is_queued, true) {
+        if !std::mem::replace(&mut self.is_queued[slot as usize], true) {
             self.queue.push(slot);
         }
     }
@@ -144,6 +144,7 @@ impl Panes {
     fn forget(&mut self, slot: Slot) -> Tracker {
         [&mut self.ends, &mut self.closings, &mut self.clocks].into_iter().for_each(|timers| timers.cancel(slot));
         self.emitted.iter_mut().for_each(|emitted| emitted.forget(slot));
+        self.is_queued[slot as usize] = false;
         let tracker = std::mem::replace(&mut self.trackers[slot as usize], self.blank.clone());
         tracker.hold.into_iter().for_each(|time| self.holds.remove(time));
         tracker.floor.into_iter().for_each(|time| self.floors.remove(time));
@@ -152,17 +153,16 @@ impl Panes {
 
     /// Ends a step.
     pub fn advance(&mut self, groups: &mut Groups, marks: Marks, output: &mut dyn Output) -> Result<()> {
-        while let Some(slot) = self
-            .closings
-            .pop_due(marks.line)
-            .or_else(|| self.ends.pop_due(marks.watermark))
-            .or_else(|| self.clocks.pop_due(marks.clock))
-        {
-            self.enqueue(slot);
-        }
+        let mut woken = Vec::new();
+        self.closings.take_due(marks.line, &mut woken);
+        self.ends.take_due(marks.watermark, &mut woken);
+        self.clocks.take_due(marks.clock, &mut woken);
+        woken.into_iter().for_each(|slot| self.enqueue(slot));
         let mut queue = std::mem::take(&mut self.queue);
-        queue.retain(|&slot| std::mem::take(&mut self.trackers[slot as usize].is_queued));
-        for slots in queue.chunks(BATCH_ROWS) {
+        queue.retain(|&slot| std::mem::take(&mut self.is_queued[slot as usize]));
+        // In slot order, and a cacheful at a time, each of the passes below reads its memory front to back.
+        queue.sort_unstable();
+        for slots in queue.chunks(BATCH_ROWS / 4) {
             self.take_in_rows(&mut groups.cells, slots, marks)?;
             let due: Vec<Due> =
                 slots.iter().filter_map(|&slot| self.judge(slot, groups.cells.window(slot), marks)).collect();
@@ -197,7 +197,7 @@ impl Panes {
             if cells.recipe.takes_retractions && cells.recipe.stamp.is_some() && tracker.floor.is_none() {
                 self.floors.add(*tracker.floor.insert(cells.window(slot).start));
             }
-            if times[place] >= marks.before {
+            if times[place] >= marks.before && self.holds.are_needed() {
                 self.set_hold(slot, Some(times[place]));
             }
         }
@@ -207,8 +207,10 @@ impl Panes {
     fn judge(&mut self, slot: Slot, window: Window, marks: Marks) -> Option<Due> {
         let (timing, is_last) = (marks.timing(window), window.end <= marks.line);
         let tracker = &mut self.trackers[slot as usize];
-        let unfired = tracker.trigger.clone();
-        let fired = self.machine.fire(&mut tracker.trigger, Moment { timing, clock: marks.clock });
+        let moment = Moment { timing, clock: marks.clock };
+        let unfired =
+            self.machine.is_ready(&tracker.trigger, moment).then(|| TriggerState::from_slice(&tracker.trigger));
+        let fired = unfired.is_some() && self.machine.fire(&mut tracker.trigger, moment);
         if tracker.counted_in != (window.start, window.end) {
             (tracker.counted_in, tracker.panes, tracker.nonspeculative_panes) = ((window.start, window.end), 0, 0);
         }
@@ -222,7 +224,9 @@ impl Panes {
             // The next part of a sequence may be ready already, and has its turn in the next step.
             let next =
                 Moment { timing: if timing == Timing::Early { timing } else { Timing::Late }, clock: marks.clock };
-            if fired && tracker.trigger != unfired && self.machine.is_ready(&tracker.trigger, next) {
+            if unfired.is_some_and(|unfired| tracker.trigger != unfired)
+                && self.machine.is_ready(&tracker.trigger, next)
+            {
                 self.enqueue(slot);
             }
         }
@@ -306,7 +310,7 @@ impl Panes {
             {
                 self.set_hold(slot, tracker.hold);
                 tracker.floor.into_iter().for_each(|time| self.floors.add(time));
-                self.trackers[slot as usize] = Tracker { is_queued: true, ..tracker };
+                self.trackers[slot as usize] = tracker;
             }
         }
         self.emitted.iter_mut().try_for_each(|emitted| emitted.restore(groups, snapshots, worker))

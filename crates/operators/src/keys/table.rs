@@ -1,28 +1,25 @@
 //! Gives each key a small number for as long as some state uses it.
+//!
+//! The time of a lookup is the wait for memory, so the table is open addressing that can fetch a batch's buckets ahead
+//! of their use, which a general hash map has no way to offer.
 
 use std::hash::{BuildHasher, RandomState};
 
-use hashbrown::HashTable;
-
 use super::{Keys, fold};
+use crate::prefetch::{AHEAD, prefetch};
 
 /// A key's number in one [`KeyTable`]. The number of a released key is used again.
 pub type KeyId = u32;
 
-/// The packed key is in the entry, so that a lookup touches nothing else; in halves, so that it needs no padding.
+const NO_KEY: KeyId = KeyId::MAX;
+
 #[derive(Clone, Copy)]
-struct Entry {
-    low: u64,
-    high: u64,
+struct Bucket {
+    hash: u32,
     id: KeyId,
 }
 
-impl Entry {
-    #[inline]
-    fn packed(&self) -> u128 {
-        u128::from(self.high) << 64 | u128::from(self.low)
-    }
-}
+const EMPTY: Bucket = Bucket { hash: 0, id: NO_KEY };
 
 #[derive(Clone, Copy)]
 struct Seeds(u64, u64);
@@ -36,14 +33,15 @@ impl Default for Seeds {
 
 impl Seeds {
     #[inline]
-    fn hash(self, packed: u128) -> u64 {
-        fold(fold(packed as u64 ^ self.0, (packed >> 64) as u64 ^ self.1), 0x9e37_79b9_7f4a_7c15)
+    fn hash(self, packed: u128) -> u32 {
+        fold(fold(packed as u64 ^ self.0, (packed >> 64) as u64 ^ self.1), 0x9e37_79b9_7f4a_7c15) as u32
     }
 }
 
 #[derive(Default)]
 pub struct KeyTable {
-    entries: HashTable<Entry>,
+    /// None, or a power of two of them, at most half in use. A key is in the first free one from its hash on.
+    buckets: Vec<Bucket>,
     seeds: Seeds,
     packed: Vec<u128>,
     /// The bytes of the long keys, by id; it reaches only as far as the last of them.
@@ -56,21 +54,66 @@ pub struct KeyTable {
 impl KeyTable {
     /// The id of each row's key. The caller must [`KeyTable::retain`] each new one.
     pub fn intern(&mut self, keys: &Keys) -> Vec<KeyId> {
-        let intern = |(row, &packed): (usize, &u128)| {
-            let hash = self.seeds.hash(packed);
-            let is_same = |entry: &Entry| {
-                entry.packed() == packed && keys.long(row).is_none_or(|bytes| bytes == self.long(entry.id))
-            };
-            match self.entries.find(hash, is_same) {
-                Some(entry) => entry.id,
-                None => self.insert(hash, packed, keys.long(row)),
-            }
+        self.make_room();
+        let hashes: Vec<u32> = keys.packed.iter().map(|&packed| self.seeds.hash(packed)).collect();
+        // Two passes, so that no load waits for another: the buckets give a guess, and the keys confirm it.
+        let guess = |(row, &hash): (usize, &u32)| {
+            prefetch(hashes.get(row + AHEAD).and_then(|&later| self.buckets.get(self.home(later))));
+            self.buckets[self.probe(hash, |_| true)].id
         };
-        keys.packed.iter().enumerate().map(intern).collect()
+        let mut ids: Vec<KeyId> = hashes.iter().enumerate().map(guess).collect();
+        for (row, (id, packed)) in ids.iter_mut().zip(&keys.packed).enumerate() {
+            if self.packed.get(*id as usize) != Some(packed)
+                || keys.long(row).is_some_and(|bytes| bytes != self.long(*id))
+            {
+                *id = self.find_or_insert(hashes[row], *packed, keys.long(row));
+            }
+        }
+        ids
+    }
+
+    #[inline]
+    fn home(&self, hash: u32) -> usize {
+        hash as usize & (self.buckets.len() - 1)
+    }
+
+    /// The first bucket from `hash` on that is free, or has that hash and an id that passes `test`.
+    #[inline]
+    fn probe(&self, hash: u32, test: impl Fn(KeyId) -> bool) -> usize {
+        let mut place = self.home(hash);
+        loop {
+            let bucket = self.buckets[place];
+            if bucket.id == NO_KEY || (bucket.hash == hash && test(bucket.id)) {
+                return place;
+            }
+            place = (place + 1) & (self.buckets.len() - 1);
+        }
+    }
+
+    fn len(&self) -> usize {
+        self.packed.len() - self.free.len()
+    }
+
+    fn make_room(&mut self) {
+        // While it is small it is kept sparser, since each collision is a mispredicted branch.
+        let sparseness = if self.buckets.len() < 1 << 19 { 4 } else { 2 };
+        if self.len() * sparseness < self.buckets.len() {
+            return;
+        }
+        let larger = vec![EMPTY; (2 * self.buckets.len()).max(16)];
+        for bucket in std::mem::replace(&mut self.buckets, larger).into_iter().filter(|bucket| bucket.id != NO_KEY) {
+            let place = self.probe(bucket.hash, |_| false);
+            self.buckets[place] = bucket;
+        }
     }
 
     #[inline(never)]
-    fn insert(&mut self, hash: u64, packed: u128, long: Option<&[u8]>) -> KeyId {
+    fn find_or_insert(&mut self, hash: u32, packed: u128, long: Option<&[u8]>) -> KeyId {
+        self.make_room();
+        let place = self.probe(hash, |id| self.packed(id) == packed && long.is_none_or(|bytes| bytes == self.long(id)));
+        if self.buckets[place].id != NO_KEY {
+            return self.buckets[place].id;
+        }
         let id = self.free.pop().unwrap_or_else(|| {
             self.packed.push(0);
             self.uses.push(0);
@@ -82,11 +125,25 @@ impl KeyTable {
             self.long[id as usize] = bytes.into();
             self.long_bytes += bytes.len();
         }
-        let seeds = self.seeds;
-        self.entries.insert_unique(hash, Entry { low: packed as u64, high: (packed >> 64) as u64, id }, |entry| {
-            seeds.hash(entry.packed())
-        });
+        self.buckets[place] = Bucket { hash, id };
         id
+    }
+
+    /// Frees a bucket, and moves back the keys that had been pushed past it.
+    fn vacate(&mut self, mut hole: usize) {
+        let (mask, mut place) = (self.buckets.len() - 1, hole);
+        loop {
+            place = (place + 1) & mask;
+            let bucket = self.buckets[place];
+            if bucket.id == NO_KEY {
+                self.buckets[hole] = EMPTY;
+                return;
+            }
+            if place.wrapping_sub(self.home(bucket.hash)) & mask >= place.wrapping_sub(hole) & mask {
+                self.buckets[hole] = bucket;
+                hole = place;
+            }
+        }
     }
 
     /// Notes one more use of a key.
@@ -102,9 +159,7 @@ impl KeyTable {
         if self.uses[id as usize] > 0 {
             return;
         }
-        if let Ok(entry) = self.entries.find_entry(self.seeds.hash(self.packed(id)), |entry| entry.id == id) {
-            entry.remove();
-        }
+        self.vacate(self.probe(self.seeds.hash(self.packed(id)), |other| other == id));
         if let Some(bytes) = self.long.get_mut(id as usize) {
             self.long_bytes -= std::mem::take(bytes).len();
         }
@@ -117,7 +172,7 @@ impl KeyTable {
     }
 
     pub fn bytes(&self) -> usize {
-        self.entries.len() * (size_of::<Entry>() + size_of::<u128>() + size_of::<u32>()) + self.long_bytes
+        self.len() * (3 * size_of::<Bucket>() + size_of::<u128>() + size_of::<u32>()) + self.long_bytes
     }
 
     pub(super) fn packed(&self, id: KeyId) -> u128 {
@@ -129,6 +184,40 @@ impl KeyTable {
     }
 
     pub(super) fn find_short(&self, packed: u128) -> Option<KeyId> {
-        self.entries.find(self.seeds.hash(packed), |entry| entry.packed() == packed).map(|entry| entry.id)
+        let place =
+            (!self.buckets.is_empty()).then(|| self.probe(self.seeds.hash(packed), |id| self.packed(id) == packed))?;
+        Some(self.buckets[place].id).filter(|&id| id != NO_KEY)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+    use std::sync::Arc;
+
+    use arrow::array::Int64Array;
+    use arrow::datatypes::DataType;
+    use penstock_plan::types;
+
+    use super::*;
+    use crate::keys::KeyCodec;
+
+    #[test]
+    fn a_key_keeps_its_id_while_others_come_and_go() {
+        let codec = KeyCodec::new(&[types::field("k", DataType::Int64).into()]).unwrap();
+        let (mut random, mut table, mut model) = (fastrand::Rng::with_seed(1), KeyTable::default(), HashMap::new());
+        for _ in 0..500 {
+            let keys: Vec<i64> = (0..20).map(|_| random.i64(..).rem_euclid(300)).collect();
+            let ids = table.intern(&codec.encode(&[Arc::new(Int64Array::from(keys.clone()))], 20).unwrap());
+            for (key, id) in keys.into_iter().zip(ids) {
+                let known = model.entry(key).or_insert_with(|| {
+                    table.retain(id);
+                    id
+                });
+                assert_eq!(*known, id);
+            }
+            model.extract_if(|_, _| random.u8(..8) == 0).for_each(|(_, id)| table.release(id));
+            assert_eq!(table.len(), model.len());
+        }
     }
 }
