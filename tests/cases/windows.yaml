@@ -22,6 +22,15 @@ cases:
     steps: [*five, *stamp, {<<: *sum, windowing: {type: sliding, size: 3s, period: 2s, offset: 1s}}, *span]
     expect: [{v: 1, w: "[-1.0, 2.0)"}, {v: 7, w: "[1.0, 4.0)"}, {v: 28, w: "[3.0, 6.0)"}, {v: 16, w: "[5.0, 8.0)"}]
 
+  - name: sliding windows take a pane that is stamped beyond the global window
+    steps:
+      - *five
+      - *stamp
+      - *sum
+      - {<<: *sum, windowing: {type: fixed, size: 1d, offset: 1h}}
+      - {<<: *sum, windowing: {type: sliding, size: 2s, period: 1s}}
+    expect: [{v: 31}, {v: 31}]
+
   - name: sessions that only touch do not merge
     steps:
       - {type: Create, config: {elements: [{t: 0, v: 1}, {t: 5, v: 2}, {t: 9, v: 4}]}}

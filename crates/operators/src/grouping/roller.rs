@@ -5,7 +5,7 @@
 //! the boundary, the boundary moves to its end. Nothing is ever subtracted, so this serves any aggregate.
 
 use hashbrown::HashMap;
-use penstock_model::time::{BEGINNING, MAX_TIME};
+use penstock_model::time::BEGINNING;
 use penstock_model::{Micros, Sliding, Window};
 use penstock_plan::{BATCH_ROWS, Output, Result};
 
@@ -56,7 +56,7 @@ impl Roller {
     ) -> Result<()> {
         let mut ready = Vec::new();
         while let Some(first) = index.first() {
-            let window = self.sliding.first_ending_after(first.start.max(done.min(MAX_TIME + self.sliding.size)));
+            let window = self.sliding.first_ending_after(first.start.max(done));
             if let Some(slots) = index.pop_ending_by(window.start) {
                 cells.release(&slots.collect::<Vec<_>>());
             } else if window.end <= line {
