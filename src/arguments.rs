@@ -8,16 +8,19 @@ use std::time::Duration;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, Parser, Subcommand};
 use penstock_model::duration;
-use penstock_runtime::Settings;
+use penstock_runtime::{Checkpoints, Settings};
 
 use crate::variables::{self, VariableArguments};
 
 /// The most threads that a job may use.
 const MAX_WORKERS: u16 = 256;
+/// Below this, a size has surely lost its unit.
+const MIN_MEMORY: usize = 1_000_000;
+const CHECKPOINTS: &str = "Checkpoints";
 
 /// Commands and flags that are refused by name, since the nearest one would be a poor guess.
 const UNSUPPORTED: &str = "test sql template table profile worker serve job pipeline topic \
-    --memory --checkpoint --fresh --cluster --local-cloud --sample";
+    --cluster --local-cloud --sample";
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -66,17 +69,50 @@ pub struct RunOptions {
     /// flow and state stays small
     #[arg(long)]
     pub streaming: bool,
-    /// How often an unbounded job's files appear, such as 500ms, 10s or 5m
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = interval)]
+    /// The memory that the job may use on each machine, such as 512MiB or 8GB. A batch spills what is over to the
+    /// folder TMPDIR names [default: half of what is free]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub memory: Option<usize>,
+    /// Keep the job's state in this folder or s3:// or gs:// URL, so that the same command resumes it [default for an
+    /// unbounded job: its directory under .penstock/]
+    #[arg(long, value_name = "DIR_OR_URL", help_heading = CHECKPOINTS, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub checkpoint: Option<String>,
+    /// How often a checkpoint is taken and an unbounded job's output appears, such as 500ms, 10s or 5m
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = interval, help_heading = CHECKPOINTS)]
     pub checkpoint_interval: Duration,
+    /// Start again instead of resuming
+    #[arg(long, help_heading = CHECKPOINTS)]
+    pub fresh: bool,
+    /// Resume a stopped stream only to close its windows and commit. SIGUSR1 does the same to a running one
+    #[arg(long, help_heading = CHECKPOINTS, conflicts_with = "fresh")]
+    pub drain: bool,
 }
 
 impl RunOptions {
-    /// What the runtime needs of them.
-    pub fn settings(&self) -> Settings {
+    /// The threads to run on.
+    pub fn workers(&self) -> usize {
         let cores = || std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_WORKERS.into());
-        Settings { workers: self.workers.map_or_else(cores, usize::from), commit_interval: self.checkpoint_interval }
+        self.workers.map_or_else(cores, usize::from)
     }
+
+    /// What the runtime needs of them.
+    pub fn settings(&self, checkpoints: Option<Checkpoints>) -> Settings {
+        let memory = self.memory.unwrap_or_else(|| free_memory() / 2);
+        Settings { workers: self.workers(), memory, interval: self.checkpoint_interval, checkpoints }
+    }
+}
+
+/// What the machine has free, or the container if that has less.
+fn free_memory() -> usize {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    let in_container = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
+    usize::try_from(system.available_memory().min(in_container)).unwrap_or(usize::MAX).max(2 * MIN_MEMORY)
+}
+
+fn size(text: &str) -> Result<usize, &'static str> {
+    let bytes = text.parse::<bytesize::ByteSize>().map_err(|_| "expected a size such as 512MiB or 8GB")?.as_u64();
+    Some(usize::try_from(bytes).unwrap_or(usize::MAX)).filter(|bytes| *bytes >= MIN_MEMORY).ok_or("the least is 1MB")
 }
 
 fn interval(text: &str) -> Result<Duration, &'static str> {

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use penstock_io::read::ReadContext;
-use penstock_plan::{Error, ErrorKind, Flow, Plan, Result};
-use penstock_runtime::Job;
+use penstock_plan::{Error, ErrorKind, Flow, Plan, Result, Source};
+use penstock_runtime::{Checkpoints, Job, Outcome, Peers};
 use penstock_yaml::Pipeline;
 
 use crate::arguments::{PipelineArguments, RunOptions};
@@ -52,23 +52,71 @@ impl Execution {
         Ok((plan, saved))
     }
 
+    /// Where the job keeps its checkpoints. An unbounded one does by default, if its input can be read again.
+    fn checkpoints(&self, plan: &Plan, fresh: bool) -> Result<Option<Checkpoints>> {
+        let is_resumable =
+            plan.flow() == Flow::Unbounded && plan.sources().all(|source| source.can_reread() && !source.is_scripted());
+        let default = is_resumable.then(|| self.directory.join("checkpoints").to_string_lossy().into_owned());
+        self.options.checkpoint.clone().or(default).map(|location| Checkpoints::at(&location, fresh)).transpose()
+    }
+
+    /// A plan whose columns will hold, if the job would not be able to start over for wider ones.
+    fn rehearsed_plan(&self) -> Result<(Plan, Vec<Saved>), Failure> {
+        loop {
+            let (plan, saved) = self.plan()?;
+            let rehearse = |source: &dyn Source| source.rehearse(self.options.workers());
+            let rehearsed = if plan.can_start_over() { Ok(()) } else { plan.sources().try_for_each(rehearse) };
+            match rehearsed {
+                Err(error) if error.kind() == ErrorKind::SchemaWidened => {}
+                rehearsed => break rehearsed.map(|()| (plan, saved)).map_err(Failure::while_running),
+            }
+        }
+    }
+
     pub fn run(&self) -> Result<(), Failure> {
-        let (mut plan, mut saved) = self.plan()?;
+        let (mut plan, mut saved) = self.rehearsed_plan()?;
         // Until now a signal could simply end the process, even one that was waiting for a sample of its input.
         let monitor = Monitor::install().map_err(Failure::while_running)?;
+        let mut fresh = self.options.fresh;
         loop {
             let showing = Showing::of(&self.pipeline, plan.flow());
-            let job = Job::new(plan, self.options.settings());
+            let job = self.start(plan, fresh).map_err(Failure::while_running)?;
             match monitor.run(&job, showing) {
-                Ok(()) => {
-                    say(&summary::summary(&job, &saved, self.started.elapsed()));
-                    break Ok(());
-                }
+                Ok(outcome) => break self.conclude(&job, outcome, &saved),
                 Err(error) if error.kind() == ErrorKind::SchemaWidened && job.plan().can_start_over() => drop(job),
                 Err(error) => break Err(Failure::while_running(unless_harmless(error, &job, &saved))),
             }
+            // State made from the narrower columns is of no use.
+            fresh = true;
             (plan, saved) = self.plan()?;
         }
+    }
+
+    fn start(&self, plan: Plan, fresh: bool) -> Result<Job> {
+        if self.options.drain && plan.flow() != Flow::Unbounded {
+            return Err(Error::pipeline("`--drain` is for a job whose input does not end").with_help("leave it out"));
+        }
+        let settings = self.options.settings(self.checkpoints(&plan, fresh)?);
+        let job = Job::new(plan, settings, Peers::none())?;
+        if job.is_resumed() {
+            say("Resuming from the checkpoint.");
+        }
+        if self.options.drain {
+            job.drain();
+        }
+        Ok(job)
+    }
+
+    fn conclude(&self, job: &Job, outcome: Outcome, saved: &[Saved]) -> Result<(), Failure> {
+        say(&summary::summary(job, outcome, saved, self.started.elapsed()));
+        if outcome == Outcome::Stopped && job.plan().flow() != Flow::Unbounded {
+            let error = Error::new(
+                ErrorKind::Interrupted,
+                "the job was stopped before its end, so its output has not appeared",
+            );
+            return Err(Failure::while_running(error.with_help("run the same command to resume it")));
+        }
+        Ok(())
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::thread;
 
-use crossbeam_channel::{Receiver, bounded, never, select, tick};
-use penstock_plan::{Error, Flow, Result};
-use penstock_runtime::Job;
-use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use crossbeam_channel::{Receiver, bounded, never, select, tick, unbounded};
+use penstock_plan::{Error, Result};
+use penstock_runtime::{Job, Outcome};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use crate::progress::{ProgressLine, Showing};
@@ -13,27 +13,31 @@ use crate::{Failure, say};
 
 /// Holds the process's signal handlers, for any number of jobs in turn.
 pub struct Monitor {
-    stop_requests: Receiver<()>,
+    signals: Receiver<i32>,
 }
 
 impl Monitor {
     pub fn install() -> Result<Self> {
         // Caught, SIGXFSZ makes a write past the file size limit fail as one to a full disk does.
         let mut signals =
-            Signals::new([SIGINT, SIGTERM, SIGXFSZ]).map_err(|error| Error::io("handle signals", &error))?;
-        let (request_stop, stop_requests) = bounded(1);
+            Signals::new([SIGINT, SIGTERM, SIGUSR1, SIGXFSZ]).map_err(|error| Error::io("handle signals", &error))?;
+        let (pass_on, received) = unbounded();
         let listen = move || {
-            let mut stops = signals.forever().filter(|signal| *signal != SIGXFSZ);
-            if stops.next().is_some() && request_stop.send(()).is_ok() && stops.next().is_some() {
-                signal_hook::low_level::exit(Failure::JOB_FAILED.into());
+            let mut is_stopping = false;
+            for signal in signals.forever().filter(|signal| *signal != SIGXFSZ) {
+                if signal != SIGUSR1 && std::mem::replace(&mut is_stopping, true) {
+                    signal_hook::low_level::exit(Failure::JOB_FAILED.into());
+                }
+                // With no job left to hear it, there is nothing to stop.
+                let _ = pass_on.send(signal);
             }
         };
         thread::Builder::new().spawn(listen).map_err(|error| Error::io("start a thread", &error))?;
-        Ok(Self { stop_requests })
+        Ok(Self { signals: received })
     }
 
     /// Runs the job to its end.
-    pub fn run(&self, job: &Job, showing: Showing) -> Result<()> {
+    pub fn run(&self, job: &Job, showing: Showing) -> Result<Outcome> {
         thread::scope(|scope| {
             let (_running, ended) = bounded::<()>(0);
             let attend = move || self.attend(job, showing, &ended);
@@ -49,13 +53,13 @@ impl Monitor {
             select! {
                 recv(ended) -> _ => return,
                 recv(ticks) -> _ => progress.iter_mut().for_each(|line| line.show(&job.status())),
-                recv(self.stop_requests) -> _ => {
+                recv(self.signals) -> signal => if signal == Ok(SIGUSR1) {
+                    job.drain();
+                } else {
                     job.stop();
                     drop(progress.take());
-                    if job.plan().flow() == Flow::Unbounded {
-                        say("Stopping: closing the open windows and saving the output. Interrupt again to quit at once.");
-                    }
-                }
+                    say("Stopping. Interrupt again to quit at once.");
+                },
             }
         }
     }

@@ -3,17 +3,23 @@
 use std::time::Duration;
 
 use indicatif::HumanCount;
-use penstock_runtime::Job;
+use penstock_runtime::{Job, Outcome};
 
 use crate::saved::Saved;
 
 /// The counts of rows, the time taken, and a line for each place where rows were saved.
-pub fn summary(job: &Job, saved: &[Saved], elapsed: Duration) -> String {
+pub fn summary(job: &Job, outcome: Outcome, saved: &[Saved], elapsed: Duration) -> String {
+    let ending = match outcome {
+        Outcome::AlreadyFinished => return "This job has already finished. To run it again, add `--fresh`.".into(),
+        Outcome::Finished => "Done in",
+        Outcome::Drained => "Drained after",
+        Outcome::Stopped => "Stopped at a checkpoint after",
+    };
     let status = job.status();
     let saved_rows = |saved: &Saved| job.rows_out(saved.collection);
     let written = status.written.saturating_sub(saved.iter().map(saved_rows).sum());
     let counts = format!(
-        "Done in {:.2} s: {} read, {} written, {} rejected, {} late.",
+        "{ending} {:.2} s: {} read, {} written, {} rejected, {} late.",
         elapsed.as_secs_f64(),
         rows(status.read, ""),
         HumanCount(written),

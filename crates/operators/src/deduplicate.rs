@@ -10,14 +10,15 @@ use arrow::datatypes::{FieldRef, UInt64Type};
 use penstock_model::time::FOREVER;
 use penstock_model::{Micros, duration};
 use penstock_plan::{
-    BATCH_ROWS, Demand, Error, Flow, Hidden, Operator, Output, Port, Progress, Result, Shape, Transform, Use, Worker,
-    hidden, types,
+    BATCH_ROWS, Budget, Demand, Error, Flow, Hidden, Operator, Output, Port, Progress, Result, Shape, Transform, Use,
+    Worker, hidden, types,
 };
 
 use crate::grouping::Grouping;
-use crate::keys::{KeyCodec, KeyId, KeyTable, Keys, keep_own, scatter};
+use crate::keys::{KeyCodec, KeyId, KeyTable, Keys, keep_own, scatter, signature};
 use crate::select::{in_time_order, keep_rows};
 use crate::small_map::SmallMap;
+use crate::spill::{Keyed, spilling};
 use crate::tagged;
 
 const KEPT: &str = "kept";
@@ -51,6 +52,7 @@ pub fn deduplicate(input: &Shape, by: &[String], within: Option<Micros>) -> Resu
         _ => Ok(Box::new(Deduplicate {
             shape: input.clone(),
             description,
+            budget: None,
             rule: Rule { keys, within, read: Demand::default(), flow: input.flow },
         })),
     }
@@ -59,6 +61,7 @@ pub fn deduplicate(input: &Shape, by: &[String], within: Option<Micros>) -> Resu
 struct Deduplicate {
     shape: Shape,
     description: String,
+    budget: Option<Budget>,
     rule: Rule,
 }
 
@@ -91,21 +94,29 @@ impl Transform for Deduplicate {
     }
 
     fn open(&self, worker: Worker) -> Result<Box<dyn Operator>> {
-        Ok(Box::new(Receiver {
-            keyer: Keyer::new(&self.rule, worker)?,
-            table: KeyTable::default(),
-            memories: Vec::new(),
-            expiries: BinaryHeap::new(),
-            waiting: None,
-            waiting_bytes: 0,
-        }))
+        Ok(spilling(Receiver::new(&self.rule, worker)?, self.rule.flow, self.budget.as_ref()))
+    }
+
+    fn state_signature(&self) -> Option<String> {
+        let waits = (self.rule.flow == Flow::Batch)
+            .then(|| format!("{:?}", self.rule.read.iter().map(|(name, _)| name).collect::<Vec<_>>()));
+        Some(format!(
+            "keys {}; within {:?}; waiting {}",
+            signature(&self.rule.keys),
+            self.rule.within,
+            waits.unwrap_or_default()
+        ))
+    }
+
+    fn set_budget(&mut self, budget: Budget) {
+        self.budget = Some(budget);
     }
 
     fn exchanges(&self) -> bool {
         true
     }
 
-    fn open_sender(&self, worker: Worker) -> Result<Box<dyn Operator>> {
+    fn open_sender(&self, worker: Worker, _input: usize) -> Result<Box<dyn Operator>> {
         Ok(Box::new(Keyer::new(&self.rule, worker)?))
     }
 }
@@ -170,6 +181,18 @@ fn ranks(batch: &RecordBatch) -> impl Fn(usize) -> Rank {
 }
 
 impl Receiver {
+    fn new(rule: &Rule, worker: Worker) -> Result<Self> {
+        let keyer = Keyer::new(rule, worker)?;
+        Ok(Self {
+            keyer,
+            table: KeyTable::default(),
+            memories: Vec::new(),
+            expiries: BinaryHeap::new(),
+            waiting: None,
+            waiting_bytes: 0,
+        })
+    }
+
     fn intern(&mut self, batch: &RecordBatch) -> Result<Vec<KeyId>> {
         let ids = self.table.intern(&self.keyer.keys(batch)?);
         self.memories.resize(self.table.id_limit(), UNSEEN);
@@ -270,11 +293,10 @@ impl Operator for Receiver {
             + self.waiting_bytes
     }
 
-    fn snapshot(&mut self) -> Result<Vec<RecordBatch>> {
+    fn snapshot(&mut self, output: &mut dyn Output) -> Result<()> {
         let done =
             self.memories.iter().zip(0..).filter(|(memory, _)| matches!(memory, Memory::Done)).map(|(_, key)| (0, key));
         let kept: Vec<(Micros, KeyId)> = done.chain(self.expiries.iter().map(|Reverse(kept)| *kept)).collect();
-        let mut batches = Vec::new();
         for kept in kept.chunks(BATCH_ROWS) {
             let (times, keys): (Vec<Micros>, Vec<KeyId>) = kept.iter().copied().unzip();
             let columns = self
@@ -284,27 +306,33 @@ impl Operator for Receiver {
                 .iter()
                 .map(|key| key.name().as_str())
                 .zip(self.keyer.codec.decode(&self.table, &keys)?);
-            batches.push(tagged::tag(
-                hidden::batch(keys.len(), columns.chain([(Hidden::Time.name(), hidden::instants(times))]))?,
-                KEPT,
-            )?);
+            output.emit(
+                0,
+                tagged::tag(
+                    hidden::batch(keys.len(), columns.chain([(Hidden::Time.name(), hidden::instants(times))]))?,
+                    KEPT,
+                )?,
+            )?;
         }
         for batch in self.take_waiting()? {
-            batches.push(tagged::tag(batch.clone(), WAITING)?);
+            output.emit(0, tagged::tag(batch.clone(), WAITING)?)?;
             self.push(0, batch, &mut Vec::new())?;
         }
-        Ok(batches)
+        Ok(())
     }
 
-    fn restore(&mut self, snapshots: &[RecordBatch]) -> Result<()> {
-        for batch in snapshots {
-            let own = keep_own(batch, &self.keyer.keys(batch)?, self.keyer.worker)?;
-            if tagged::kind(batch) == KEPT {
-                self.admit_all(&own).map(drop)
-            } else {
-                self.push(0, own, &mut Vec::new())
-            }?;
-        }
-        Ok(())
+    fn restore(&mut self, batch: &RecordBatch) -> Result<()> {
+        let own = keep_own(batch, &self.keyer.keys(batch)?, self.keyer.worker)?;
+        if tagged::kind(batch) == KEPT { self.admit_all(&own).map(drop) } else { self.push(0, own, &mut Vec::new()) }
+    }
+}
+
+impl Keyed for Receiver {
+    fn keys_of_state(&self, batch: &RecordBatch) -> Result<Option<Keys>> {
+        self.keyer.keys(batch).map(Some)
+    }
+
+    fn blank(&self) -> Result<Self> {
+        Self::new(&self.keyer.rule, self.keyer.worker)
     }
 }

@@ -8,6 +8,7 @@ mod prefetch;
 pub mod rowwise;
 mod select;
 mod small_map;
+mod spill;
 mod tagged;
 pub mod time;
 

@@ -20,11 +20,6 @@ pub fn kind(batch: &RecordBatch) -> &str {
     batch.schema_ref().metadata().get(KIND).map_or("", String::as_str)
 }
 
-/// The batches of one kind.
-pub fn of_kind<'a>(batches: &'a [RecordBatch], wanted: &'a str) -> impl Iterator<Item = &'a RecordBatch> {
-    batches.iter().filter(move |batch| kind(batch) == wanted)
-}
-
 /// Small values as a column of bytes.
 pub fn encode<T: Serialize>(values: impl IntoIterator<Item = T>) -> Result<ArrayRef> {
     let bytes = values.into_iter().map(|value| postcard::to_stdvec(&value).map(Some));
@@ -42,8 +37,7 @@ pub fn single<T: Serialize>(kind: &str, value: T) -> Result<RecordBatch> {
     tag(hidden::batch(1, [("value", encode([value])?)])?, kind)
 }
 
-/// The values of the batches that [`single`] made under one kind.
-pub fn singles<T: DeserializeOwned>(batches: &[RecordBatch], kind: &str) -> Result<Vec<T>> {
-    let values = of_kind(batches, kind).map(|batch| decode(batch.column(0))).collect::<Result<Vec<Vec<T>>>>()?;
-    Ok(values.into_iter().flatten().collect())
+/// The value of a batch that [`single`] made.
+pub fn from_single<T: DeserializeOwned>(batch: &RecordBatch) -> Result<T> {
+    decode(batch.column(0))?.pop().ok_or_else(|| Error::internal("a snapshot lacks a value"))
 }

@@ -20,12 +20,17 @@ pub enum Use {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Demand {
     columns: BTreeMap<String, Use>,
+    /// Some later step keeps state, and so acts on the watermark. The plan works this out.
+    pub reaches_state: bool,
 }
 
 impl Demand {
     /// Every visible column of `shape`, carried.
     pub fn visible(shape: &Shape) -> Self {
-        Self { columns: shape.fields.iter().map(|field| (field.name().clone(), Use::Carried)).collect() }
+        Self {
+            columns: shape.fields.iter().map(|field| (field.name().clone(), Use::Carried)).collect(),
+            reaches_state: false,
+        }
     }
 
     /// Asks for one more column.
@@ -43,7 +48,7 @@ impl Demand {
     #[must_use]
     pub fn within(&self, shape: &Shape) -> Self {
         let columns = shape.column_names().filter_map(|name| Some((name.into(), self.usage(name)?)));
-        Self { columns: columns.collect() }
+        Self { columns: columns.collect(), reaches_state: self.reaches_state }
     }
 
     /// Stops asking for a column.

@@ -25,6 +25,10 @@ pub enum ErrorKind {
     ClosedPipe,
     /// Nobody: the job was told to stop.
     Interrupted,
+    /// Nobody: another run has taken the job over.
+    Fenced,
+    /// Whoever runs the cluster, if the job can't go on without a host that is gone.
+    PeerLost,
     /// Penstock's maintainers.
     Internal,
 }

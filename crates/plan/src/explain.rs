@@ -36,7 +36,7 @@ impl Plan {
             .ports
             .iter()
             .zip(&step.demands)
-            .filter(|(port, demand)| port.role == Role::Main || **demand != Demand::default());
+            .filter(|(port, demand)| port.role == Role::Main || demand.iter().next().is_some());
         shown.into_iter().try_for_each(|(port, demand)| explain_port(port, demand, f))
     }
 

@@ -1,6 +1,6 @@
 //! The graph of steps, and its optimisation.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use crate::hidden::is_hidden;
 use crate::{Demand, Error, Flow, Place, Port, Result, Role, Shape, Sink, Source, Transform};
@@ -43,6 +43,11 @@ pub struct Step {
 }
 
 impl Step {
+    /// What gives its state meaning, if it keeps any.
+    pub fn state_signature(&self) -> Option<String> {
+        if let Action::Transform(transform) = &self.action { transform.state_signature() } else { None }
+    }
+
     /// Says that `error` happened in this step.
     pub fn blame(&self, error: Error) -> Error {
         let error = error.within(&self.name);
@@ -94,6 +99,11 @@ impl Plan {
         &self.steps
     }
 
+    /// What each step does, by its number, to make it ready to run.
+    pub fn action_mut(&mut self, step: usize) -> &mut Action {
+        &mut self.steps[step].action
+    }
+
     /// The output that a collection comes from.
     pub fn port(&self, collection: Collection) -> &Port {
         &self.steps[collection.step].ports[collection.port]
@@ -130,6 +140,33 @@ impl Plan {
             && !self.sinks().any(|(_, sink)| sink.is_immediate())
     }
 
+    /// For each step, if it is a source, the bounded sources that should have ended before it is read.
+    pub fn reading_order(&self) -> Vec<BTreeSet<usize>> {
+        let mut origins: Vec<BTreeSet<usize>> = Vec::new();
+        let mut awaited = vec![BTreeSet::new(); self.steps.len()];
+        for (index, step) in self.steps.iter().enumerate() {
+            let all: BTreeSet<usize> = step.inputs.iter().flat_map(|input| &origins[input.step]).copied().collect();
+            if let Action::Transform(transform) = &step.action
+                && let Some(first) = transform.first_input().map(|input| step.inputs[input])
+                && self.shape(first).flow != Flow::Unbounded
+            {
+                // With what those wait for in turn, so that a cycle can be seen and left out.
+                let early: BTreeSet<usize> = origins[first.step]
+                    .iter()
+                    .flat_map(|&source| awaited[source].iter().copied().chain([source]))
+                    .collect();
+                let late: BTreeSet<usize> = all.difference(&early).copied().collect();
+                for (source, awaits) in awaited.iter_mut().enumerate() {
+                    if !early.contains(&source) && (late.contains(&source) || !awaits.is_disjoint(&late)) {
+                        awaits.extend(&early);
+                    }
+                }
+            }
+            origins.push(if step.inputs.is_empty() { [index].into() } else { all });
+        }
+        awaited
+    }
+
     /// The outputs of late and rejected rows that nothing reads and that can have rows. Each needs a sink.
     pub fn unread_side_outputs(&self) -> Vec<Collection> {
         let read: HashSet<Collection> = self.steps.iter().flat_map(|step| step.inputs.iter().copied()).collect();
@@ -155,9 +192,13 @@ impl Plan {
                 Action::Sink(sink) => Ok(vec![sink.demand()]),
             };
             let needs = needs.map_err(|error| step.blame(error))?;
+            let reaches_state =
+                step.state_signature().is_some() || step.demands.iter().any(|demand| demand.reaches_state);
             for (input, need) in step.inputs.clone().into_iter().zip(needs) {
                 let need = need.within(self.shape(input));
-                self.steps[input.step].demands[input.port].extend(&need);
+                let demand = &mut self.steps[input.step].demands[input.port];
+                demand.extend(&need);
+                demand.reaches_state |= reaches_state;
             }
         }
         Ok(())

@@ -23,9 +23,9 @@ pub use hidden::Hidden;
 pub use names::{nearest, suggest};
 pub use progress::Progress;
 pub use shape::{Flow, Port, Role, Shape};
-pub use sink::{Sink, Staged, Writer};
+pub use sink::{Attempt, Commit, Sink, Staged, Writer};
 pub use source::{Reader, Reading, Source};
-pub use transform::{Operator, Output, Transform, Worker};
+pub use transform::{Budget, Host, Operator, Output, Transform, Worker};
 
 /// The rows that a step puts in one batch, where it has the choice: enough to spread the cost of a call, and few
 /// enough to stay in the processor's cache.

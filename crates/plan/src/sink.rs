@@ -3,18 +3,43 @@
 use std::path::{Path, PathBuf};
 
 use arrow::array::RecordBatch;
+use serde::{Deserialize, Serialize};
 
-use crate::{Demand, Result, Worker};
+use crate::{Demand, Host, Result, Worker};
 
-/// Output that is safely stored and not yet visible, described in the sink's own terms.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// Output that is stored and not yet visible, described in the sink's own terms. Checkpoints hold it, so what a release
+/// has staged every later one must commit.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Staged(pub Vec<String>);
 
-/// A sink as it was planned, shared by all workers.
+/// One run of a job, as its sinks see it.
+#[derive(Clone, Debug)]
+pub struct Attempt {
+    /// Letters and digits that name the job: the same on every host, and in every run that resumes it.
+    pub job: String,
+    /// Greater in each run than in the one before.
+    pub epoch: u64,
+    /// Which process this is.
+    pub host: Host,
+    /// A later run may commit what this one stages, so that must outlive the sink.
+    pub is_checkpointed: bool,
+}
+
+/// What a sink is to make visible.
+#[derive(Clone, Copy, Debug)]
+pub struct Commit<'a> {
+    /// Greater with each commit of the job, and the same when one is done again.
+    pub number: u64,
+    /// From every host, oldest first; and in a bounded job, from every checkpoint.
+    pub staged: &'a [Staged],
+}
+
+/// A sink as it was planned, shared by all of a host's workers.
 ///
-/// Output appears in two phases, so that a job that fails shows none. A bounded job stages once, when all its writers
-/// have finished, and commits when every sink has staged. An unbounded job does both at each interval too. What was
-/// written and not committed is removed when the sink is dropped.
+/// Output appears in two phases, so that a job that fails shows none. At each checkpoint and at the end, every host
+/// stages what was written. The first host then commits it: each time in an unbounded job, and once, at the end, in a
+/// bounded one. When the sink is dropped, what it has not staged is removed, and with no checkpoints, what it has not
+/// committed too.
 pub trait Sink: Send + Sync {
     /// What it writes, in a line, for `explain`.
     fn describe(&self) -> String;
@@ -22,14 +47,32 @@ pub trait Sink: Send + Sync {
     /// The columns that it reads.
     fn demand(&self) -> Demand;
 
+    /// Learns of the run. Called once, before anything but planning.
+    fn start(&mut self, attempt: &Attempt) -> Result<()>;
+
     /// Starts one worker's share of it. Nothing is created before this is called.
     fn open(&self, worker: Worker) -> Result<Box<dyn Writer>>;
 
-    /// Finishes storing what the writers have flushed. It may run while they go on writing.
+    /// Sets aside what the writers have flushed. They are paused meanwhile, so slow work is left to [`Sink::stage`].
+    fn seal(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes what was sealed durable, while the writers go on.
     fn stage(&self) -> Result<Staged>;
 
-    /// Makes staged output visible.
-    fn commit(&self, staged: Staged) -> Result<()>;
+    /// Makes staged output visible. After a crash it is called again with the same commit, and must not show it twice.
+    fn commit(&self, commit: Commit<'_>) -> Result<()>;
+
+    /// Removes what earlier runs of the job wrote and no checkpoint holds. Called on the first host as a run starts.
+    fn sweep(&self, _kept: &[Staged]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether all rows have to be written by the first host, as those for standard output do.
+    fn needs_one_host(&self) -> bool {
+        false
+    }
 
     /// Whether committing would replace or remove this file.
     fn replaces(&self, _file: &Path) -> bool {

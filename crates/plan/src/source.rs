@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use crate::{Demand, Output, Port, Progress, Result, Worker};
+use crate::{Demand, Host, Output, Port, Progress, Result, Worker};
 
 /// A source as it was planned, shared by all workers.
 pub trait Source: Send + Sync {
@@ -25,6 +25,14 @@ pub trait Source: Send + Sync {
 
     /// Starts one worker's share of it, on that worker's thread. The readers divide the input among themselves.
     fn open(&self, worker: Worker) -> Result<Box<dyn Reader>>;
+
+    /// Learns which host this is, so as to leave the others their shares, and where a checkpoint had got to: the
+    /// [`Source::position`] of each host that the job had then, or none. Called once, before [`Source::open`].
+    fn start(&mut self, host: Host, positions: &[String]) -> Result<()>;
+
+    /// What this host has emitted, with all that [`Source::start`] was told. Called while its workers are paused
+    /// between two steps. It is stored, so what a release has given every later one must take.
+    fn position(&self) -> Result<String>;
 
     /// How much has been read, and how much there is in all, in any one unit.
     fn extent(&self) -> Option<(u64, u64)> {

@@ -1,5 +1,7 @@
 //! The contract of a step that turns rows into rows.
 
+use std::path::PathBuf;
+
 use arrow::array::RecordBatch;
 use penstock_model::Micros;
 
@@ -12,6 +14,26 @@ pub struct Worker {
     pub index: usize,
     /// How many there are.
     pub count: usize,
+}
+
+/// One of a job's processes. Each runs the same number of workers, numbered on from those of the host before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Host {
+    /// Which one, from zero. The first commits the sinks and writes the checkpoints.
+    pub index: usize,
+    /// How many there are.
+    pub count: usize,
+    /// The workers on each.
+    pub workers: usize,
+}
+
+/// What one worker's share of a step may use.
+#[derive(Clone, Debug)]
+pub struct Budget {
+    /// The memory for its state. A batch step spills what is over.
+    pub bytes: usize,
+    /// The folder to spill into.
+    pub scratch: PathBuf,
 }
 
 /// Where a reader or an operator puts its rows. A call runs the later steps, and waits for them if they are behind:
@@ -44,14 +66,29 @@ pub trait Transform: Send + Sync {
     /// Starts one worker's share of it.
     fn open(&self, worker: Worker) -> Result<Box<dyn Operator>>;
 
+    /// For a step that keeps state: all that gives the state its meaning, such as keys, windows and aggregates. A
+    /// checkpoint is resumed only if this is what it was. It is stored, so its wording must not change.
+    fn state_signature(&self) -> Option<String> {
+        None
+    }
+
+    /// Tells a step that keeps state what it may use. Called before [`Transform::open`].
+    fn set_budget(&mut self, _budget: Budget) {}
+
     /// Whether its rows, or at least its progress, have to meet those of the other workers.
     fn exchanges(&self) -> bool {
         false
     }
 
-    /// For a step that exchanges: the operator that runs before the exchange. Its output numbers are workers, and
-    /// what it emits to one reaches the operator that [`Transform::open`] made there.
-    fn open_sender(&self, _worker: Worker) -> Result<Box<dyn Operator>> {
+    /// The input that it would rather have whole before any rows of the others. The runtime holds their sources back
+    /// where it can, which is not always.
+    fn first_input(&self) -> Option<usize> {
+        None
+    }
+
+    /// For a step that exchanges: the operator that runs on one input before the exchange. Its output numbers are
+    /// workers, and what it emits to one reaches that input of the operator that [`Transform::open`] made there.
+    fn open_sender(&self, _worker: Worker, _input: usize) -> Result<Box<dyn Operator>> {
         Err(Error::internal("a step that does not exchange was asked for its sender"))
     }
 }
@@ -61,6 +98,9 @@ pub trait Operator {
     /// Takes rows of the current step from the numbered input. They are judged against the progress of the step
     /// before. The batch is never empty.
     fn push(&mut self, input: usize, batch: RecordBatch, output: &mut dyn Output) -> Result<()>;
+
+    /// Learns the progress of one input by itself, just before [`Operator::advance`].
+    fn note_input(&mut self, _input: usize, _progress: Progress) {}
 
     /// Ends a step: takes the progress of all inputs together, emits what is due, and gives the outputs' progress.
     fn advance(&mut self, progress: Progress, _output: &mut dyn Output) -> Result<Progress> {
@@ -77,14 +117,15 @@ pub trait Operator {
         0
     }
 
-    /// Its state between two steps.
-    fn snapshot(&mut self) -> Result<Vec<RecordBatch>> {
-        Ok(Vec::new())
+    /// Emits its state between two steps, in batches of a modest size. They are stored, so what a release has emitted
+    /// every later one must restore.
+    fn snapshot(&mut self, _output: &mut dyn Output) -> Result<()> {
+        Ok(())
     }
 
-    /// Takes up the snapshots that all workers made after one step, keeping the keys that are now its own. The number
-    /// of workers may have changed.
-    fn restore(&mut self, _snapshots: &[RecordBatch]) -> Result<()> {
+    /// Takes up one batch of a snapshot, keeping the keys that are its own: the number of workers may have changed. It
+    /// is given, in order, the batches of each earlier worker whose key groups overlap its own.
+    fn restore(&mut self, _batch: &RecordBatch) -> Result<()> {
         Ok(())
     }
 }

@@ -1,119 +1,155 @@
-//! A plan being run: its threads, and the commits of its sinks.
+//! A plan being run: how it starts or resumes, and its threads.
 
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
-use penstock_plan::{Collection, Error, ErrorKind, Flow, Plan, Result};
-use timely::CommunicationConfig;
+use penstock_plan::{Action, Attempt, Budget, Collection, Error, ErrorKind, Flow, Host, Plan, Result};
 use timely::communication::initialize_from;
 
+use crate::checkpoint::{Checkpoints, Manifest, Phase};
+use crate::committer::Committer;
+use crate::coordinator::Coordinator;
+use crate::peers::{self, Link, Network, Peers};
 use crate::signals::Signals;
 use crate::status::{Meters, Status};
-use crate::worker::{self, Pause};
+use crate::{fault, worker};
 
 /// A batch goes down a chain of fused steps by nested calls, so a long chain needs a deep stack.
 const STACK_BYTES: usize = 64 << 20;
 
+/// State is counted without the slack of its tables, and batches in flight need room too.
+const MEMORY_PER_STATE_BYTE: usize = 2;
+
 /// How to run a job.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Settings {
-    /// The number of threads.
+    /// The number of threads on each host.
     pub workers: usize,
-    /// How often an unbounded job's output is committed.
-    pub commit_interval: Duration,
+    /// The bytes that the job may use on each host.
+    pub memory: usize,
+    /// How often a checkpoint is taken, and an unbounded job's output is committed.
+    pub interval: Duration,
+    /// Where the job keeps its state, if it does.
+    pub checkpoints: Option<Checkpoints>,
 }
 
-/// One run of a plan. Other threads may watch and stop it.
+/// How a run that did not fail came to its end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// Its input ended.
+    Finished,
+    /// An earlier run had finished the job.
+    AlreadyFinished,
+    /// It stopped reading, closed all windows and committed.
+    Drained,
+    /// It stopped at a checkpoint, from which it can be resumed.
+    Stopped,
+}
+
+/// One run of a plan on one host. Other threads may watch and stop it.
 pub struct Job {
     shared: Arc<Shared>,
-    settings: Settings,
+    /// Taken by the run.
+    parts: Mutex<Option<(Coordinator, Network)>>,
 }
 
 /// What all of a job's threads see.
 pub struct Shared {
     pub plan: Plan,
+    pub host: Host,
+    pub memory: usize,
+    pub checkpoints: Option<Checkpoints>,
+    /// What the run starts from.
+    pub start: Manifest,
     pub signals: Signals,
     pub meters: Meters,
 }
 
 impl Job {
-    /// A job that is ready to run an optimised plan.
-    pub fn new(plan: Plan, settings: Settings) -> Self {
-        let meters = Meters::new(&plan, settings.workers);
-        Self { shared: Arc::new(Shared { plan, meters, signals: Signals::default() }), settings }
+    /// Makes an optimised plan ready to run. With checkpoints, that takes the job over from any run before.
+    pub fn new(mut plan: Plan, settings: Settings, peers: Peers) -> Result<Self> {
+        let Settings { workers, memory, interval, checkpoints } = settings;
+        let host = Host { index: peers.index, count: peers.data.len(), workers };
+        let mut links: Vec<Link> = peers.control.into_iter().map(Link::new).collect();
+        let (committer, start) = match (links.first_mut().filter(|_| host.index > 0), &checkpoints) {
+            (Some(first), _) => (None, first.receive()?),
+            (None, checkpoints) => {
+                let (ledger, manifest) =
+                    checkpoints.as_ref().map(|checkpoints| checkpoints.claim(&plan)).transpose()?.unzip();
+                let manifest = manifest.unwrap_or_else(Manifest::blank);
+                fault::reach("claimed");
+                links.iter_mut().try_for_each(|link| link.send(&manifest))?;
+                (Some(Committer { ledger, manifest: manifest.clone() }), manifest)
+            }
+        };
+        let attempt =
+            Attempt { job: start.job.clone(), epoch: start.epoch, host, is_checkpointed: checkpoints.is_some() };
+        start_steps(&mut plan, &attempt, &start, memory)?;
+        let parts = (Coordinator { committer, links, interval }, peers::connect(host.index, peers.data, workers)?);
+        let meters = Meters::new(&plan, workers);
+        let shared = Shared { plan, host, memory, checkpoints, start, meters, signals: Signals::default() };
+        Ok(Self { shared: Arc::new(shared), parts: Mutex::new(Some(parts)) })
     }
 
-    /// Runs it until its input ends, it fails or it is stopped.
-    pub fn run(&self) -> Result<()> {
-        let (allocators, network) =
-            CommunicationConfig::Process(self.settings.workers).try_build().map_err(Error::internal)?;
+    /// Runs it until its input ends, it fails or it is stopped. On a cluster, the process must end if it fails.
+    pub fn run(&self) -> Result<Outcome> {
+        let parts = self.parts.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let (mut coordinator, (allocators, network)) = parts.ok_or_else(|| Error::internal("a job was run twice"))?;
         let (sender, pauses) = mpsc::channel();
+        let recovered = coordinator.committer.iter_mut().try_for_each(|committer| committer.recover(&self.shared.plan));
+        let is_done = self.shared.start.phase == Phase::Finished;
         let shared = self.shared.clone();
-        let workers = initialize_from(allocators, network, move |allocator| {
+        let may_work = recovered.is_ok() && !is_done;
+        let workers = initialize_from(allocators, Box::new(()), move |allocator| {
             shared.signals.enrol();
-            let run = || stacker::grow(STACK_BYTES, || worker::run(&shared, allocator, &sender));
+            let run = || {
+                stacker::grow(STACK_BYTES, || if may_work { worker::run(&shared, allocator, &sender) } else { Ok(()) })
+            };
             if let Err(error) =
                 panic::catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| Err(Error::internal("a worker crashed")))
             {
                 shared.signals.fail(error);
             }
         });
-        let outcome = match &workers {
-            Ok(_) => self.commit_at_pauses(&pauses),
+        let outcome = recovered.and_then(|()| match &workers {
+            Ok(_) if is_done => {
+                coordinator.committer.iter_mut().try_for_each(Committer::record).map(|()| Outcome::AlreadyFinished)
+            }
+            Ok(_) => coordinator.run(&self.shared, &pauses),
             Err(reason) => Err(Error::new(ErrorKind::Environment, format!("can't start the workers: {reason}"))
                 .with_help("lower `--workers`")),
-        };
-        outcome.inspect_err(|error| self.shared.signals.fail(error.clone()))
-    }
-
-    fn commit_at_pauses(&self, pauses: &Receiver<Pause>) -> Result<()> {
-        loop {
-            let pause = self.await_pause(pauses)?;
-            let staged = self
-                .shared
-                .plan
-                .sinks()
-                .map(|(step, sink)| sink.stage().map_err(|error| step.blame(error)))
-                .collect::<Result<Vec<_>>>()?;
-            self.shared.signals.check()?;
-            self.shared.signals.release(pause.step);
-            // Standard output can fail when its reader leaves, which is no reason to lose the files.
-            let commits = self
-                .shared
-                .plan
-                .sinks()
-                .zip(staged)
-                .map(|((step, sink), staged)| sink.commit(staged).map_err(|error| step.blame(error)));
-            commits.fold(Ok(()), Result::and)?;
-            if pause.is_last {
-                return Ok(());
-            }
+        });
+        if let Err(error) = &outcome {
+            self.shared.signals.fail(error.clone());
+            // Its threads would wait for hosts that do not know of the failure.
+            std::mem::forget(network);
         }
+        drop(workers);
+        outcome.map_err(|error| coordinator.explain(error))
     }
 
-    /// Waits until every worker has paused, and asks them to if the interval passes first.
-    fn await_pause(&self, pauses: &Receiver<Pause>) -> Result<Pause> {
-        let mut early = None;
-        if self.shared.plan.flow() == Flow::Unbounded {
-            match pauses.recv_timeout(self.settings.commit_interval) {
-                Ok(pause) => early = Some(pause),
-                Err(RecvTimeoutError::Timeout) => self.shared.signals.want_cut(),
-                Err(RecvTimeoutError::Disconnected) => {}
-            }
-        }
-        let last = early.into_iter().chain(pauses).nth(self.settings.workers - 1);
-        self.shared.signals.check()?;
-        last.ok_or_else(|| Error::internal("a worker left before the job's end"))
-    }
-
-    /// Makes an unbounded job stop reading, close its windows and commit. A bounded one ends with nothing committed.
+    /// Stops it in the way that loses nothing: at a checkpoint if it can resume from one, by draining if it is
+    /// unbounded, and otherwise with nothing committed. On a cluster, tell every host.
     pub fn stop(&self) {
-        match self.shared.plan.flow() {
-            Flow::Unbounded => self.shared.signals.drain(),
-            _ => self.shared.signals.fail(Error::new(ErrorKind::Interrupted, "the job was stopped before its end")),
+        let Shared { plan, checkpoints, signals, .. } = &*self.shared;
+        match plan.flow() {
+            _ if checkpoints.is_some() && plan.sources().all(|source| source.can_reread()) => signals.want_stop(),
+            Flow::Unbounded => signals.drain(),
+            _ => signals.fail(Error::new(ErrorKind::Interrupted, "the job was stopped before its end")),
         }
+    }
+
+    /// Makes an unbounded job stop reading, close its windows and commit. On a cluster, tell every host.
+    pub fn drain(&self) {
+        if self.shared.plan.flow() == Flow::Unbounded {
+            self.shared.signals.drain();
+        }
+    }
+
+    /// Whether it goes on from a checkpoint.
+    pub fn is_resumed(&self) -> bool {
+        self.shared.start.step > 0
     }
 
     /// What it runs.
@@ -121,13 +157,34 @@ impl Job {
         &self.shared.plan
     }
 
-    /// Its figures so far.
+    /// This host's figures so far.
     pub fn status(&self) -> Status {
         self.shared.meters.status(&self.shared.plan)
     }
 
-    /// The rows that one output has given so far.
+    /// The rows that one output has given so far on this host.
     pub fn rows_out(&self, collection: Collection) -> u64 {
         self.shared.meters.rows(collection)
     }
+}
+
+fn start_steps(plan: &mut Plan, attempt: &Attempt, start: &Manifest, memory: usize) -> Result<()> {
+    let stateful = plan.steps().iter().filter(|step| step.state_signature().is_some()).count();
+    let budget = Budget {
+        bytes: memory / (MEMORY_PER_STATE_BYTE * attempt.host.workers * stateful.max(1)),
+        scratch: std::env::temp_dir(),
+    };
+    for index in 0..plan.steps().len() {
+        let positions = start.positions.get(&plan.steps()[index].name).map_or(&[][..], Vec::as_slice);
+        let started = match plan.action_mut(index) {
+            Action::Source(source) => source.start(attempt.host, positions),
+            Action::Sink(sink) => sink.start(attempt),
+            Action::Transform(transform) => {
+                transform.set_budget(budget.clone());
+                Ok(())
+            }
+        };
+        started.map_err(|error| plan.steps()[index].blame(error))?;
+    }
+    Ok(())
 }

@@ -3,15 +3,22 @@
 //! A job moves in numbered steps, which are timely's timestamps. Each worker runs every stage of the plan; timely
 //! carries batches between stages and workers, and says when a step has wholly arrived.
 
-mod credit;
+mod checkpoint;
+mod committer;
+mod coordinator;
+mod fault;
 mod job;
 mod mail;
 mod pacer;
 mod parcel;
+mod peers;
 mod signals;
 mod stage;
 mod status;
+mod wiring;
 mod worker;
 
-pub use job::{Job, Settings};
+pub use checkpoint::Checkpoints;
+pub use job::{Job, Outcome, Settings};
+pub use peers::Peers;
 pub use status::Status;

@@ -1,9 +1,11 @@
 //! One worker's end of the timely dataflow: a channel from each stage to every worker, and what has come in.
+//!
+//! Timely's channels have no bound, so back-pressure is ours: each stage of each worker may have only so many bytes
+//! sent and not yet taken. Accounts are not shared, so a worker that runs ahead can't starve the step being waited for.
 
 use std::cell::{Ref, RefCell};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
@@ -15,40 +17,53 @@ use timely::dataflow::operators::core::input::Handle;
 use timely::dataflow::operators::generic::Operator;
 use timely::worker::{ProgressMode, Worker};
 
-use crate::credit::Credit;
-use crate::parcel::{Address, Contents, Courier, Parcel, Report, Rows};
+use crate::parcel::{Address, Contents, Courier, Cut, Loan, Parcel, Report};
 
-/// What has arrived and is not yet used, by step.
+/// The bytes that one stage of one worker may have outstanding.
+const CREDIT: usize = 16 << 20;
+
+/// What has arrived and is not yet used.
 #[derive(Default)]
 struct Inbox {
     /// By step and the stage that they are for.
-    rows: BTreeMap<(u64, usize), VecDeque<Rows>>,
+    rows: BTreeMap<(u64, usize), VecDeque<(Address, Loan, RecordBatch)>>,
     /// By step and the stage that they are from.
     reports: BTreeMap<(u64, usize), Vec<Report>>,
     /// For each stage, the first step of which something may yet arrive from it.
     frontiers: Vec<u64>,
+    /// For each stage here, the bytes that it has sent and not been repaid.
+    outstanding: Vec<usize>,
+    cut: Option<Cut>,
     damage: Option<String>,
 }
 
 impl Inbox {
-    fn deliver(&mut self, step: u64, from_stage: usize, contents: Contents) {
-        match contents {
-            Contents::Rows(rows) => self.rows.entry((step, rows.address.stage)).or_default().push_back(rows),
-            Contents::Report(report) => self.reports.entry((step, from_stage)).or_default().push(report),
-            Contents::Damaged(reason) => self.damage = Some(reason),
+    fn deliver(&mut self, step: u64, from_stage: usize, parcel: Parcel) {
+        match parcel.contents {
+            Some(Contents::Rows(address, loan)) => {
+                self.rows
+                    .entry((step, address.stage))
+                    .or_default()
+                    .extend(parcel.batch.map(|batch| (address, loan, batch)));
+            }
+            Some(Contents::Report(report)) => {
+                self.cut = report.cut.or(self.cut);
+                self.reports.entry((step, from_stage)).or_default().push(report);
+            }
+            Some(Contents::Repayment(loan)) => self.outstanding[loan.stage] -= loan.bytes,
+            Some(Contents::Damaged(reason)) => self.damage = Some(reason),
+            None => {}
         }
     }
 }
 
-struct Outbox {
-    handle: Handle<u64, CapacityContainerBuilder<Parcel>>,
-    credit: Arc<Credit>,
-}
-
 pub struct Mail {
     worker: Worker,
-    outboxes: Vec<Outbox>,
+    /// One for each stage, and a last one for repayments, which belong to no step.
+    outboxes: Vec<Handle<u64, CapacityContainerBuilder<Parcel>>>,
     inbox: Rc<RefCell<Inbox>>,
+    /// The bytes taken and not yet repaid, by the worker and stage that sent them.
+    debts: HashMap<(usize, usize), usize>,
 }
 
 impl Mail {
@@ -57,44 +72,48 @@ impl Mail {
         let config = timely::WorkerConfig::default().progress_mode(ProgressMode::Eager);
         // With no timer, timely never parks.
         let mut worker = Worker::new(config, allocator, Some(Instant::now()));
-        let inbox = Rc::new(RefCell::new(Inbox { frontiers: vec![0; stages], ..Inbox::default() }));
+        let inbox = Rc::new(RefCell::new(Inbox {
+            frontiers: vec![0; stages + 1],
+            outstanding: vec![0; stages],
+            ..Inbox::default()
+        }));
         let outboxes = worker.dataflow::<u64, _, _>(|scope| {
             let connect = |stage| {
                 let (mut handle, inbox) = (Handle::new(), inbox.clone());
                 handle.to_stream(scope).sink(DistributorPact(|_| Courier), "Stage", move |(input, frontier)| {
                     let mut inbox = inbox.borrow_mut();
                     input.for_each(|capability, parcel: &mut Parcel| {
-                        if let Some((step, contents)) = capability.stamp().least().zip(parcel.contents.take()) {
-                            inbox.deliver(*step, stage, contents);
+                        if let Some(&step) = capability.stamp().least() {
+                            inbox.deliver(step, stage, std::mem::take(parcel));
                         }
                     });
                     inbox.frontiers[stage] = frontier.frontier().first().copied().unwrap_or(u64::MAX);
                 });
                 handle.advance_to(first_step);
-                Outbox { handle, credit: Credit::new() }
+                handle
             };
-            (0..stages).map(connect).collect()
+            (0..=stages).map(connect).collect()
         });
-        Self { worker, outboxes, inbox }
+        Self { worker, outboxes, inbox, debts: HashMap::new() }
     }
 
     /// Sends rows as part of the step that `from_stage` is in.
     pub fn send(&mut self, from_stage: usize, worker: usize, address: Address, batch: RecordBatch) {
-        let outbox = &mut self.outboxes[from_stage];
-        let loan = Arc::new(outbox.credit.lend(batch.get_array_memory_size()));
-        outbox.handle.send_batch(&mut Parcel::new(worker, Contents::Rows(Rows { address, batch, _loan: Some(loan) })));
+        let loan = Loan { worker: self.worker.index(), stage: from_stage, bytes: batch.get_array_memory_size() };
+        self.inbox.borrow_mut().outstanding[from_stage] += loan.bytes;
+        self.outboxes[from_stage].send_batch(&mut Parcel::new(worker, Contents::Rows(address, loan), Some(batch)));
     }
 
     /// Whether a stage must wait for what it has sent to be taken.
     pub fn is_backed_up(&self, stage: usize) -> bool {
-        self.outboxes[stage].credit.is_spent()
+        self.inbox.borrow().outstanding[stage] > CREDIT
     }
 
     /// Ends a stage's step, and tells every worker.
     pub fn close_step(&mut self, stage: usize, report: &Report) {
-        let handle = &mut self.outboxes[stage].handle;
+        let handle = &mut self.outboxes[stage];
         for worker in 0..self.worker.peers() {
-            handle.send_batch(&mut Parcel::new(worker, Contents::Report(report.clone())));
+            handle.send_batch(&mut Parcel::new(worker, Contents::Report(report.clone()), None));
         }
         handle.advance_to(handle.time() + 1);
     }
@@ -110,8 +129,30 @@ impl Mail {
     }
 
     /// The next rows that have come for a stage in a step.
-    pub fn take_rows(&mut self, step: u64, stage: usize) -> Option<Rows> {
-        self.inbox.borrow_mut().rows.get_mut(&(step, stage))?.pop_front()
+    pub fn take_rows(&mut self, step: u64, stage: usize) -> Option<(Address, RecordBatch)> {
+        let (address, loan, batch) = self.inbox.borrow_mut().rows.get_mut(&(step, stage))?.pop_front()?;
+        let debt = self.debts.entry((loan.worker, loan.stage)).or_default();
+        *debt += loan.bytes;
+        // All that the workers together hold back is a fraction of the credit.
+        if *debt > CREDIT / (4 * self.worker.peers()) {
+            let repayment = Contents::Repayment(Loan { bytes: std::mem::take(debt), ..loan });
+            self.outboxes.last_mut()?.send_batch(&mut Parcel::new(loan.worker, repayment, None));
+        }
+        Some((address, batch))
+    }
+
+    /// The cut that is coming, as far as this worker has heard.
+    pub fn cut(&self) -> Option<Cut> {
+        self.inbox.borrow().cut
+    }
+
+    pub fn set_cut(&mut self, cut: Option<Cut>) {
+        self.inbox.borrow_mut().cut = cut;
+    }
+
+    /// Whether a step has to wait until after the coming cut.
+    pub fn is_past_cut(&self, step: u64) -> bool {
+        self.cut().is_some_and(|cut| step > cut.step)
     }
 
     /// Whether all that the stages before `stage` send in `step` has arrived, from every worker.

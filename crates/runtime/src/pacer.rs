@@ -13,8 +13,6 @@ const STEP_LENGTH: Duration = Duration::from_millis(8);
 pub struct Pacer {
     /// The last step that has gone through the whole job.
     pub completed: u64,
-    /// The step after which all workers pause.
-    pub cut: Option<u64>,
     /// A batch needs no steps but those that cuts ask for.
     is_stream: bool,
     /// When the open step first got rows.
@@ -23,11 +21,11 @@ pub struct Pacer {
 
 impl Pacer {
     pub fn new(first_step: u64, is_stream: bool) -> Self {
-        Self { completed: first_step - 1, cut: None, is_stream, busy_since: None }
+        Self { completed: first_step - 1, is_stream, busy_since: None }
     }
 
     pub fn may_run(&self, step: u64) -> bool {
-        step <= self.completed + STEPS_IN_FLIGHT && self.cut.is_none_or(|cut| step <= cut)
+        step <= self.completed + STEPS_IN_FLIGHT
     }
 
     /// The first step that every worker can be paused after, by word sent at the end of `step`: none can go past it

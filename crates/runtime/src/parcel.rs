@@ -1,19 +1,16 @@
 //! What timely carries between workers.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
-use arrow::ipc::reader::StreamReader;
-use arrow::ipc::writer::StreamWriter;
-use penstock_plan::{Error, Progress, Result};
+use penstock_plan::Progress;
+use penstock_values::frames;
 use serde::{Deserialize, Serialize};
 use timely::Accountable;
 use timely::communication::Push;
 use timely::dataflow::channels::pushers::exchange::Distributor;
 use timely::dataflow::channels::{ContainerBytes, Message, Stamp};
-
-use crate::credit::Loan;
 
 /// One input of one node of one stage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,30 +26,33 @@ pub struct Report {
     pub worker: usize,
     /// The progress of each node of the stage.
     pub progress: Arc<[Progress]>,
-    /// The step after which every worker is to pause for a commit. Only worker 0's first stage sets it.
-    pub cut: Option<u64>,
+    /// Only worker 0's first stage calls one.
+    pub cut: Option<Cut>,
 }
 
-#[derive(Clone)]
-pub struct Rows {
-    pub address: Address,
-    pub batch: RecordBatch,
-    pub _loan: Option<Arc<Loan>>,
+/// A step after which every worker is to pause, for a checkpoint or a commit.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Cut {
+    pub step: u64,
+    /// The job does not go on afterwards.
+    pub stops: bool,
 }
 
-#[derive(Clone)]
+/// Bytes that one stage of one worker has sent, and counts against its limit until they are taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Loan {
+    pub worker: usize,
+    pub stage: usize,
+    pub bytes: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Contents {
-    Rows(Rows),
+    /// The parcel has a batch.
+    Rows(Address, Loan),
     Report(Report),
+    Repayment(Loan),
     /// Stands for contents that could not cross between processes.
-    Damaged(String),
-}
-
-#[derive(Serialize, Deserialize)]
-enum Header {
-    /// An Arrow IPC stream follows.
-    Rows(Address),
-    Report(Report),
     Damaged(String),
 }
 
@@ -61,52 +61,36 @@ enum Header {
 pub struct Parcel {
     worker: usize,
     pub contents: Option<Contents>,
+    pub batch: Option<RecordBatch>,
     /// Timely asks for the length before the bytes.
     encoded: OnceLock<Vec<u8>>,
 }
 
 impl Parcel {
-    pub fn new(worker: usize, contents: Contents) -> Self {
-        Self { worker, contents: Some(contents), encoded: OnceLock::new() }
+    pub fn new(worker: usize, contents: Contents, batch: Option<RecordBatch>) -> Self {
+        Self { worker, contents: Some(contents), batch, encoded: OnceLock::new() }
+    }
+
+    fn damaged(cause: &io::Error) -> Self {
+        Self::new(0, Contents::Damaged(cause.to_string()), None)
     }
 
     fn bytes(&self) -> &[u8] {
-        self.encoded.get_or_init(|| {
-            let damaged = |error: Error| encode(&Contents::Damaged(error.to_string()));
-            let mut bytes =
-                self.contents.as_ref().and_then(|contents| encode(contents).or_else(damaged).ok()).unwrap_or_default();
-            bytes.resize(bytes.len().next_multiple_of(8), 0);
-            bytes
-        })
+        self.encoded.get_or_init(|| self.encode().or_else(|error| Self::damaged(&error).encode()).unwrap_or_default())
     }
-}
 
-fn encode(contents: &Contents) -> Result<Vec<u8>> {
-    let header = match contents {
-        Contents::Rows(rows) => Header::Rows(rows.address),
-        Contents::Report(report) => Header::Report(report.clone()),
-        Contents::Damaged(reason) => Header::Damaged(reason.clone()),
-    };
-    let mut bytes = postcard::to_stdvec(&header).map_err(|error| Error::internal(error.to_string()))?;
-    if let Contents::Rows(Rows { batch, .. }) = contents {
-        let mut writer = StreamWriter::try_new(&mut bytes, batch.schema_ref())?;
-        writer.write(batch)?;
-        writer.finish()?;
+    fn encode(&self) -> io::Result<Vec<u8>> {
+        let mut bytes = postcard::to_stdvec(&self.contents).map_err(io::Error::other)?;
+        self.batch.iter().try_for_each(|batch| frames::write(batch, &mut bytes))?;
+        bytes.resize(bytes.len().next_multiple_of(8), 0);
+        Ok(bytes)
     }
-    Ok(bytes)
-}
 
-fn decode(bytes: &[u8]) -> Result<Contents> {
-    let (header, rest) = postcard::take_from_bytes(bytes).map_err(|error| Error::internal(error.to_string()))?;
-    Ok(match header {
-        Header::Rows(address) => {
-            let batch =
-                StreamReader::try_new(rest, None)?.next().ok_or_else(|| Error::internal("a parcel has no batch"))??;
-            Contents::Rows(Rows { address, batch, _loan: None })
-        }
-        Header::Report(report) => Contents::Report(report),
-        Header::Damaged(reason) => Contents::Damaged(reason),
-    })
+    fn decode(bytes: &[u8]) -> io::Result<Self> {
+        let (contents, mut rest) = postcard::take_from_bytes(bytes).map_err(io::Error::other)?;
+        let batch = matches!(contents, Some(Contents::Rows(..))).then(|| frames::read(&mut rest)).transpose()?;
+        Ok(Self { contents, batch, ..Self::default() })
+    }
 }
 
 impl Accountable for Parcel {
@@ -117,7 +101,7 @@ impl Accountable for Parcel {
 
 impl ContainerBytes for Parcel {
     fn from_bytes(bytes: timely::bytes::arc::Bytes) -> Self {
-        Self::new(0, decode(&bytes).unwrap_or_else(|error| Contents::Damaged(error.to_string())))
+        Self::decode(&bytes).unwrap_or_else(|error| Self::damaged(&error))
     }
 
     fn length_in_bytes(&self) -> usize {
@@ -156,8 +140,9 @@ mod tests {
     fn rows_survive_the_trip_through_bytes() {
         let batch = hidden::batch(2, [(Hidden::Time.name(), hidden::instants(vec![7, -7]))]).unwrap();
         let address = Address { stage: 1, node: 2, input: 3 };
-        let parcel = Parcel::new(0, Contents::Rows(Rows { address, batch: batch.clone(), _loan: None }));
-        let Contents::Rows(rows) = decode(parcel.bytes()).unwrap() else { panic!("not rows") };
-        assert_eq!((rows.address, rows.batch), (address, batch));
+        let contents = Contents::Rows(address, Loan { worker: 4, stage: 0, bytes: 16 });
+        let arrived = Parcel::decode(Parcel::new(0, contents, Some(batch.clone())).bytes()).unwrap();
+        assert!(matches!(arrived.contents, Some(Contents::Rows(to, Loan { bytes: 16, .. })) if to == address));
+        assert_eq!(arrived.batch, Some(batch));
     }
 }

@@ -11,6 +11,9 @@ pub struct Signals {
     failure: OnceLock<Error>,
     draining: AtomicBool,
     cut_wanted: AtomicBool,
+    stop_wanted: AtomicBool,
+    /// Every host is done with the last cut, so that another may be called.
+    may_cut: AtomicBool,
     /// The last cut that the workers may go on from.
     released: AtomicU64,
     threads: Mutex<Vec<Thread>>,
@@ -51,8 +54,24 @@ impl Signals {
         self.wake();
     }
 
-    pub fn take_cut_request(&self) -> bool {
-        self.cut_wanted.swap(false, Ordering::AcqRel)
+    /// Asks for a cut after which the job stops.
+    pub fn want_stop(&self) {
+        self.stop_wanted.store(true, Ordering::Release);
+        self.wake();
+    }
+
+    pub fn allow_cuts(&self) {
+        self.may_cut.store(true, Ordering::Release);
+        if self.stop_wanted.load(Ordering::Acquire) {
+            self.wake();
+        }
+    }
+
+    /// If a cut is to be called now, says whether the job stops after it.
+    pub fn take_cut_request(&self) -> Option<bool> {
+        let stops = self.stop_wanted.load(Ordering::Acquire);
+        let is_due = (stops || self.cut_wanted.load(Ordering::Acquire)) && self.may_cut.swap(false, Ordering::AcqRel);
+        is_due.then(|| self.cut_wanted.store(false, Ordering::Release)).map(|()| stops)
     }
 
     pub fn release(&self, step: u64) {

@@ -4,14 +4,14 @@ use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use penstock_model::Micros;
-use penstock_plan::{
-    Action, Collection, Error, Operator, Output, Plan, Progress, Reader, Reading, Result, Worker, Writer,
-};
+use penstock_plan::{Collection, Error, Operator, Output, Plan, Progress, Reading, Result, Worker};
 
+use crate::checkpoint::{Label, StateWriter};
 use crate::mail::Mail;
-use crate::parcel::{Address, Report};
+use crate::parcel::{Address, Cut, Report};
 use crate::signals::Signals;
 use crate::status::Meters;
+use crate::wiring::{Body, Feed, Node, Routes};
 
 /// What a stage needs of its worker and its job.
 pub struct Context<'job> {
@@ -20,37 +20,6 @@ pub struct Context<'job> {
     pub meters: &'job Meters,
     pub worker: Worker,
     pub mail: Mail,
-}
-
-enum Body {
-    Reader(Box<dyn Reader>),
-    Operator(Box<dyn Operator>),
-    Writer(Box<dyn Writer>),
-}
-
-/// Where a node's rows go.
-enum Routes {
-    /// For each port, the inputs on this worker that read it.
-    Ports(Vec<Vec<Address>>),
-    /// To this input, on the worker that the port numbers.
-    Workers(Address),
-}
-
-/// A node whose progress this one depends on.
-struct Feed {
-    stage: usize,
-    node: usize,
-    from_all_workers: bool,
-}
-
-struct Node {
-    /// The plan's step that it runs.
-    step: usize,
-    body: Body,
-    routes: Routes,
-    feeds: Vec<Feed>,
-    /// What it reported at the end of the last step.
-    progress: Progress,
 }
 
 pub struct Stage {
@@ -62,56 +31,14 @@ pub struct Stage {
     finished: bool,
 }
 
-/// Opens one worker's share of every step.
-pub fn open_stages(plan: &Plan, worker: Worker, count: usize, first_step: u64) -> Result<Vec<Stage>> {
-    let mut stages: Vec<Stage> =
-        (0..count).map(|index| Stage { index, step: first_step, nodes: Vec::new(), finished: false }).collect();
-    // Where each step's outputs come from.
-    let mut homes: Vec<Address> = Vec::new();
-    for (index, step) in plan.steps().iter().enumerate() {
-        let mut add = |stage: usize, body: Result<Body>, routes| -> Result<Address> {
-            let body = body.map_err(|error| step.blame(error))?;
-            let nodes = &mut stages[stage].nodes;
-            nodes.push(Node { step: index, body, routes, feeds: Vec::new(), progress: Progress::START });
-            Ok(Address { stage, node: nodes.len() - 1, input: 0 })
-        };
-        let body = match &step.action {
-            Action::Source(source) => source.open(worker).map(Body::Reader),
-            Action::Transform(transform) => transform.open(worker).map(Body::Operator),
-            Action::Sink(sink) => sink.open(worker).map(Body::Writer),
-        };
-        let home = add(step.stage, body, Routes::Ports(vec![Vec::new(); step.ports.len()]))?;
-        let mut entry = home;
-        if let Action::Transform(transform) = &step.action
-            && transform.exchanges()
-        {
-            entry = add(step.stage - 1, transform.open_sender(worker).map(Body::Operator), Routes::Workers(home))?;
-            stages[home.stage].nodes[home.node].feeds.push(Feed {
-                stage: entry.stage,
-                node: entry.node,
-                from_all_workers: true,
-            });
-        }
-        for (input, collection) in step.inputs.iter().enumerate() {
-            let Address { stage, node, .. } = homes[collection.step];
-            if let Routes::Ports(ports) = &mut stages[stage].nodes[node].routes {
-                ports[collection.port].push(Address { input, ..entry });
-            }
-            stages[entry.stage].nodes[entry.node].feeds.push(Feed { stage, node, from_all_workers: false });
-        }
-        homes.push(home);
-    }
-    Ok(stages)
-}
-
 /// Runs the stages after the first on what has come for them, last first so that memory is freed before more is made.
 /// Says whether there was anything to do.
 pub fn pump(stages: &mut [Stage], context: &mut Context<'_>) -> Result<bool> {
     let Some((stage, later)) = stages.split_first_mut() else { return Ok(false) };
     let mut worked = pump(later, context)?;
-    while !stage.finished {
-        if let Some(rows) = context.mail.take_rows(stage.step, stage.index) {
-            stage.downstream(later, context).push(rows.address, rows.batch.clone())?;
+    while !stage.finished && !context.mail.is_past_cut(stage.step) {
+        if let Some((address, batch)) = context.mail.take_rows(stage.step, stage.index) {
+            stage.downstream(later, context).push(address, batch)?;
         } else if context.mail.has_all_for(stage.step, stage.index) {
             stage.finished = context.is_last_step(stage.step);
             stage.close_step(None, None, later, context)?;
@@ -140,6 +67,10 @@ pub struct Round {
 }
 
 impl Stage {
+    pub fn new(index: usize, nodes: Vec<Node>, first_step: u64) -> Self {
+        Self { index, step: first_step, nodes, finished: false }
+    }
+
     fn downstream<'a, 'job>(
         &'a mut self,
         later: &'a mut [Stage],
@@ -148,12 +79,20 @@ impl Stage {
         Downstream { stage: self.index, first: 0, nodes: &mut self.nodes, later, context }
     }
 
-    /// Gives each reader one turn.
-    pub fn read(&mut self, later: &mut [Stage], context: &mut Context<'_>) -> Result<Round> {
+    /// Gives a turn to the reader of each step that is not held back.
+    pub fn read(
+        &mut self,
+        is_held: impl Fn(usize) -> bool,
+        later: &mut [Stage],
+        context: &mut Context<'_>,
+    ) -> Result<Round> {
         let (mut round, step) = (Round::default(), self.step);
         for index in 0..self.nodes.len() {
             let reported = self.nodes[index].progress;
-            if !matches!(self.nodes[index].body, Body::Reader(_)) || reported.has_ended() {
+            if !matches!(self.nodes[index].body, Body::Reader(_))
+                || reported.has_ended()
+                || is_held(self.nodes[index].step)
+            {
                 continue;
             }
             self.downstream(later, context).call(index, |body, output| {
@@ -175,15 +114,19 @@ impl Stage {
     pub fn close_step(
         &mut self,
         clock: Option<Micros>,
-        cut: Option<u64>,
+        cut: Option<Cut>,
         later: &mut [Stage],
         context: &mut Context<'_>,
     ) -> Result<()> {
         for index in 0..self.nodes.len() {
-            let input = self.input_progress(index, context);
+            let inputs = self.input_progress(index, context);
+            let input = inputs.iter().copied().fold(Progress::END, Progress::meet);
             let mut progress = self.downstream(later, context).call(index, |body, output| match body {
                 Body::Reader(reader) => Ok(reader.progress()),
-                Body::Operator(operator) => operator.advance(input, output),
+                Body::Operator(operator) => {
+                    inputs.iter().enumerate().for_each(|(number, progress)| operator.note_input(number, *progress));
+                    operator.advance(input, output)
+                }
                 Body::Writer(writer) => writer.end_step().map(|()| input),
             })?;
             let last = &mut self.nodes[index].progress;
@@ -197,7 +140,7 @@ impl Stage {
         Ok(())
     }
 
-    fn input_progress(&self, node: usize, context: &Context<'_>) -> Progress {
+    fn input_progress(&self, node: usize, context: &Context<'_>) -> Vec<Progress> {
         let of_feed = |feed: &Feed| {
             if feed.stage == self.index {
                 return self.nodes[feed.node].progress;
@@ -207,7 +150,14 @@ impl Stage {
                 reports.iter().filter(|report| feed.from_all_workers || report.worker == context.worker.index);
             relevant.map(|report| report.progress[feed.node]).fold(Progress::END, Progress::meet)
         };
-        self.nodes[node].feeds.iter().map(of_feed).fold(Progress::END, Progress::meet)
+        self.nodes[node].feeds.iter().map(of_feed).collect()
+    }
+
+    /// The steps of the plan that had ended on every worker by a step that has wholly arrived.
+    pub fn ended_by(&self, step: u64, context: &Context<'_>) -> Vec<usize> {
+        let reports = context.mail.reports(step, self.index);
+        let has_ended = |node: usize| reports.iter().all(|report| report.progress[node].has_ended());
+        self.nodes.iter().enumerate().filter(|(node, _)| has_ended(*node)).map(|(_, node)| node.step).collect()
     }
 
     pub fn drain_readers(&mut self) {
@@ -225,10 +175,40 @@ impl Stage {
         })
     }
 
-    pub fn operators(&self) -> impl Iterator<Item = &dyn Operator> {
-        self.nodes
-            .iter()
-            .filter_map(|node| if let Body::Operator(operator) = &node.body { Some(&**operator) } else { None })
+    /// Its operators, each with its step's number in the plan.
+    pub fn operators(&self) -> impl Iterator<Item = (usize, &dyn Operator)> {
+        self.nodes.iter().filter_map(|node| {
+            if let Body::Operator(operator) = &node.body { Some((node.step, &**operator)) } else { None }
+        })
+    }
+
+    pub fn snapshot(&mut self, plan: &Plan, file: &mut StateWriter) -> Result<()> {
+        struct Labelled<'a>(Label, &'a mut StateWriter);
+        impl Output for Labelled<'_> {
+            fn emit(&mut self, _: usize, batch: RecordBatch) -> Result<()> {
+                self.1.write(&self.0, &batch)
+            }
+        }
+        for node in &mut self.nodes {
+            let (step, sends) = (&plan.steps()[node.step], node.sends());
+            if let Body::Operator(operator) = &mut node.body {
+                operator
+                    .snapshot(&mut Labelled(Label { step: step.name.clone(), sends }, file))
+                    .map_err(|error| step.blame(error))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives a batch of a snapshot to the operator that it is from, if that is in this stage and still keeps state.
+    pub fn restore(&mut self, plan: &Plan, label: &Label, batch: &RecordBatch) -> Result<()> {
+        let is_its = |node: &&mut Node| plan.steps()[node.step].name == label.step && node.sends() == label.sends;
+        match self.nodes.iter_mut().find(is_its) {
+            Some(Node { step, body: Body::Operator(operator), .. }) => {
+                operator.restore(batch).map_err(|error| plan.steps()[*step].blame(error))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The watermark of each node.
@@ -260,9 +240,6 @@ impl Downstream<'_, '_> {
     }
 
     fn push(&mut self, address: Address, batch: RecordBatch) -> Result<()> {
-        if address.stage != self.stage {
-            return self.send(self.context.worker.index, address, batch);
-        }
         self.call(address.node, |body, output| match body {
             Body::Operator(operator) => operator.push(address.input, batch, output),
             Body::Writer(writer) => writer.write(&batch),
@@ -299,7 +276,14 @@ impl Wires<'_, '_> {
             Routes::Workers(address) => self.downstream.send(port, *address, batch),
             Routes::Ports(ports) => {
                 self.downstream.context.meters.count(Collection { step: self.step, port }, batch.num_rows());
-                ports[port].iter().try_for_each(|address| self.downstream.push(*address, batch.clone()))
+                ports[port].iter().try_for_each(|&(worker, address)| {
+                    let is_fused = address.stage == self.downstream.stage;
+                    if is_fused {
+                        self.downstream.push(address, batch.clone())
+                    } else {
+                        self.downstream.send(worker, address, batch.clone())
+                    }
+                })
             }
         }
     }

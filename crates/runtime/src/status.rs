@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use penstock_model::Micros;
 use penstock_model::time::{BEGINNING, FOREVER};
 use penstock_plan::{Action, Collection, Plan, Role};
+use serde::{Deserialize, Serialize};
 
 /// A job's figures so far.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
     /// Rows that sources gave.
     pub read: u64,
@@ -51,8 +52,17 @@ impl Meters {
         self.rows[collection.step][collection.port].load(Relaxed)
     }
 
+    /// The rows that all steps have given.
+    pub fn total_rows(&self) -> u64 {
+        self.rows.iter().flatten().map(|rows| rows.load(Relaxed)).sum()
+    }
+
     pub fn set_state_bytes(&self, worker: usize, bytes: usize) {
-        self.state_bytes[worker].store(bytes, Relaxed);
+        self.state_bytes[worker % self.state_bytes.len()].store(bytes, Relaxed);
+    }
+
+    pub fn state_bytes(&self) -> usize {
+        self.state_bytes.iter().map(|bytes| bytes.load(Relaxed)).sum()
     }
 
     pub fn set_watermark(&self, watermark: Micros) {
@@ -61,7 +71,7 @@ impl Meters {
 
     pub fn status(&self, plan: &Plan) -> Status {
         let mut status = Status {
-            state_bytes: self.state_bytes.iter().map(|bytes| bytes.load(Relaxed)).sum(),
+            state_bytes: self.state_bytes(),
             watermark: Some(self.watermark.load(Relaxed)).filter(|watermark| ![BEGINNING, FOREVER].contains(watermark)),
             extent: plan
                 .sources()

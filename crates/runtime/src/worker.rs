@@ -1,23 +1,37 @@
 //! The loop that each of a job's threads runs.
 
+use std::collections::BTreeSet;
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use penstock_model::time::{self, BEGINNING};
-use penstock_plan::{Flow, Result, Worker};
+use penstock_plan::{Error, ErrorKind, Flow, Result, Worker};
 use timely::communication::Allocator;
 
+use crate::checkpoint::{StateDraft, StateReader, StateWriter};
 use crate::job::Shared;
 use crate::mail::Mail;
 use crate::pacer::Pacer;
-use crate::stage::{Context, Stage, open_stages, pump};
+use crate::parcel::Cut;
+use crate::stage::{Context, Stage, pump};
+use crate::{fault, wiring};
 
-const FIRST_STEP: u64 = 1;
+/// Why the workers pause.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reason {
+    /// For a checkpoint or a commit.
+    Cut,
+    /// For a last checkpoint.
+    Stop,
+    /// All input has gone through.
+    End,
+}
 
 /// Says that a worker has finished a step, flushed its writers, and paused.
 pub struct Pause {
     pub step: u64,
-    pub is_last: bool,
+    pub reason: Reason,
+    pub state: Option<StateDraft>,
 }
 
 /// How long a worker may sleep before it has something to do; `None` is until it is woken.
@@ -25,32 +39,44 @@ type Patience = Option<Duration>;
 const BUSY: Patience = Some(Duration::ZERO);
 
 struct Run<'job> {
+    shared: &'job Shared,
     stages: Vec<Stage>,
     context: Context<'job>,
     pacer: Pacer,
+    /// For each source, those that it still waits for.
+    awaited: Vec<BTreeSet<usize>>,
     is_scripted: bool,
     is_draining: bool,
 }
 
 pub fn run(shared: &Shared, allocator: Allocator, pauses: &Sender<Pause>) -> Result<()> {
-    let Shared { plan, signals, meters } = shared;
-    let worker = Worker { index: allocator.index(), count: allocator.peers() };
-    let stage_count = plan.steps().iter().map(|step| step.stage).max().unwrap_or(0) + 1;
+    let Shared { plan, signals, meters, .. } = shared;
+    let (worker, first_step) = (Worker { index: allocator.index(), count: allocator.peers() }, shared.start.step + 1);
+    let nodes = wiring::open_nodes(plan, worker, shared.host)?;
     let mut run = Run {
-        context: Context { plan, signals, meters, worker, mail: Mail::new(allocator, stage_count, FIRST_STEP) },
-        stages: open_stages(plan, worker, stage_count, FIRST_STEP)?,
-        pacer: Pacer::new(FIRST_STEP, plan.flow() != Flow::Batch),
+        shared,
+        context: Context { plan, signals, meters, worker, mail: Mail::new(allocator, nodes.len(), first_step) },
+        stages: nodes.into_iter().enumerate().map(|(index, nodes)| Stage::new(index, nodes, first_step)).collect(),
+        pacer: Pacer::new(first_step, plan.flow() != Flow::Batch),
         is_scripted: plan.sources().any(|source| source.is_scripted()),
+        awaited: plan.reading_order(),
         is_draining: false,
     };
+    if run.is_scripted {
+        // A script has something for every step.
+        run.awaited.iter_mut().for_each(BTreeSet::clear);
+    }
+    run.restore()?;
+    run.context.mail.set_cut(fault::stops_after_one_step().then_some(Cut { step: first_step, stops: true }));
     loop {
-        let pause = run.until_pause()?;
+        let (step, reason) = run.until_pause()?;
         run.stages.iter_mut().try_for_each(|stage| stage.flush_writers(plan))?;
-        let Pause { step, is_last } = pause;
-        if pauses.send(pause).is_err() || is_last {
+        let state = if reason == Reason::End { None } else { run.snapshot(step)? };
+        if pauses.send(Pause { step, reason, state }).is_err() || reason != Reason::Cut {
             run.context.mail.close(|| signals.check().is_err());
             return Ok(());
         }
+        run.context.mail.set_cut(None);
         while !signals.is_released(step) {
             signals.check()?;
             run.context.mail.exchange(None)?;
@@ -59,12 +85,30 @@ pub fn run(shared: &Shared, allocator: Allocator, pauses: &Sender<Pause>) -> Res
 }
 
 impl Run<'_> {
-    fn until_pause(&mut self) -> Result<Pause> {
+    fn restore(&mut self) -> Result<()> {
+        let Shared { checkpoints: Some(checkpoints), start, plan, signals, .. } = self.shared else { return Ok(()) };
+        for mut file in StateReader::open_for(self.context.worker, &checkpoints.folder, &start.states)? {
+            while let Some((label, batch)) = file.next_batch()? {
+                signals.check()?;
+                self.stages.iter_mut().try_for_each(|stage| stage.restore(plan, &label, &batch))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn snapshot(&mut self, step: u64) -> Result<Option<StateDraft>> {
+        let Shared { checkpoints: Some(checkpoints), start, plan, .. } = self.shared else { return Ok(None) };
+        let mut file = StateWriter::new(&checkpoints.folder, start.epoch, step, self.context.worker.index)?;
+        self.stages.iter_mut().try_for_each(|stage| stage.snapshot(plan, &mut file))?;
+        file.finish().map(Some)
+    }
+
+    fn until_pause(&mut self) -> Result<(u64, Reason)> {
         loop {
             self.context.signals.check()?;
             let pumped = pump(&mut self.stages[1..], &mut self.context)?;
-            if let Some(pause) = self.complete_steps() {
-                return Ok(pause);
+            if let Some(reason) = self.complete_steps()? {
+                return Ok((self.pacer.completed, reason));
             }
             let patience = self.feed()?;
             self.context.mail.exchange(if pumped { BUSY } else { patience })?;
@@ -72,37 +116,56 @@ impl Run<'_> {
     }
 
     /// Takes note of the steps that have gone through every stage on every worker.
-    fn complete_steps(&mut self) -> Option<Pause> {
+    fn complete_steps(&mut self) -> Result<Option<Reason>> {
         while self.context.mail.has_all_for(self.pacer.completed + 1, self.stages.len()) {
             self.pacer.completed += 1;
             let step = self.pacer.completed;
             let is_last = self.context.is_last_step(step);
-            self.pacer.cut = self.pacer.cut.or(self.context.mail.reports(step, 0).iter().find_map(|report| report.cut));
+            if self.awaited.iter().any(|sources| !sources.is_empty()) {
+                let ended = self.stages[0].ended_by(step, &self.context);
+                self.awaited.iter_mut().for_each(|sources| sources.retain(|source| !ended.contains(source)));
+            }
             self.context.mail.forget(step);
-            self.update_meters();
-            if self.pacer.cut.take_if(|cut| *cut == step).is_some() || is_last {
-                return Some(Pause { step, is_last });
+            self.measure()?;
+            match self.context.mail.cut().filter(|cut| cut.step == step) {
+                _ if is_last => return Ok(Some(Reason::End)),
+                Some(cut) => return Ok(Some(if cut.stops { Reason::Stop } else { Reason::Cut })),
+                None => {}
             }
         }
-        None
+        Ok(None)
     }
 
-    fn update_meters(&self) {
-        let Context { meters, worker, .. } = self.context;
-        meters.set_state_bytes(
-            worker.index,
-            self.stages.iter().flat_map(Stage::operators).map(|operator| operator.state_bytes()).sum(),
-        );
-        if worker.index == 0 {
+    /// Keeps the meters up, and holds a stream to its memory.
+    fn measure(&self) -> Result<()> {
+        let (Shared { meters, memory, plan, host, .. }, worker) = (self.shared, self.context.worker);
+        let sizes =
+            || self.stages.iter().flat_map(Stage::operators).map(|(step, operator)| (operator.state_bytes(), step));
+        meters.set_state_bytes(worker.index, sizes().map(|(bytes, _)| bytes).sum());
+        if worker.index.is_multiple_of(host.workers) {
             let watermarks = self.stages.iter().flat_map(Stage::watermarks).filter(|&watermark| watermark != BEGINNING);
             meters.set_watermark(watermarks.min().unwrap_or(BEGINNING));
+        }
+        // Some worker has at least its share of the excess, and knows best which step is to blame.
+        let has_its_share = sizes().map(|(bytes, _)| bytes).sum::<usize>() > memory / host.workers;
+        match sizes().max().filter(|_| plan.flow() != Flow::Batch && has_its_share && meters.state_bytes() > *memory) {
+            Some((_, step)) => {
+                let error = Error::new(
+                    ErrorKind::Environment,
+                    format!("its state has outgrown the job's memory of {} MiB", memory >> 20),
+                );
+                Err(plan.steps()[step].blame(error.with_help(
+                    "raise `--memory`, or let windows close sooner: shorten them, `allowed_lateness` or `within`",
+                )))
+            }
+            None => Ok(()),
         }
     }
 
     /// Gives the readers a turn, and ends their step if it is time.
     fn feed(&mut self) -> Result<Patience> {
         let step = self.stages[0].step;
-        if !self.pacer.may_run(step) {
+        if !self.pacer.may_run(step) || self.context.mail.is_past_cut(step) {
             return Ok(None);
         }
         let timer = self.until_next_timer();
@@ -112,13 +175,14 @@ impl Run<'_> {
             self.is_draining = true;
             sources.drain_readers();
         }
-        let round = sources.read(later, context)?;
-        let starts_cut = context.worker.index == 0 && self.pacer.cut.is_none() && context.signals.take_cut_request();
-        let cut = starts_cut.then(|| Pacer::earliest_cut(step));
-        self.pacer.cut = self.pacer.cut.or(cut);
-        let is_called_for = self.pacer.cut.is_some() || timer == BUSY || !context.mail.reports(step, 0).is_empty();
+        let round = sources.read(|source| !self.awaited[source].is_empty(), later, context)?;
+        let request =
+            (context.worker.index == 0 && context.mail.cut().is_none()).then(|| context.signals.take_cut_request());
+        let cut = request.flatten().map(|stops| Cut { step: Pacer::earliest_cut(step), stops });
+        context.mail.set_cut(context.mail.cut().or(cut));
+        let is_called_for = context.mail.cut().is_some() || timer == BUSY || !context.mail.reports(step, 0).is_empty();
         // The first step is always taken, so that a job with no sources ends.
-        let has_news = !round.worked && (round.moved || step == FIRST_STEP);
+        let has_news = !round.worked && (round.moved || step == self.shared.start.step + 1);
         if self.pacer.is_step_full(round.worked) || is_called_for || has_news {
             sources.close_step((!self.is_scripted).then(time::now), cut, later, context)?;
             self.pacer.start_next_step();
@@ -134,7 +198,8 @@ impl Run<'_> {
         if self.is_scripted || self.stages[0].step > self.pacer.completed + 1 {
             return None;
         }
-        let next = self.stages.iter().flat_map(Stage::operators).filter_map(|operator| operator.next_timer()).min()?;
+        let next =
+            self.stages.iter().flat_map(Stage::operators).filter_map(|(_, operator)| operator.next_timer()).min()?;
         Some(Duration::from_micros(next.saturating_sub(time::now()).max(0) as u64))
     }
 }

@@ -3,6 +3,7 @@
 mod convert;
 mod encode;
 mod event_time;
+pub mod frames;
 mod json_rows;
 mod json_schema;
 mod unify;

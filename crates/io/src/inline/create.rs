@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use arrow::array::RecordBatch;
-use penstock_plan::{Demand, Flow, Output, Port, Progress, Reader, Reading, Result, Shape, Source, Worker};
+use penstock_plan::{Demand, Flow, Host, Output, Port, Progress, Reader, Reading, Result, Shape, Source, Worker};
 use penstock_values::from_json_rows;
 use serde_json::Value;
 
@@ -13,6 +13,8 @@ use super::{demanded, emit};
 pub struct Create {
     shape: Shape,
     rows: RecordBatch,
+    /// A checkpoint covers its rows, since any checkpoint comes after the first step.
+    is_spent: bool,
 }
 
 impl Create {
@@ -20,7 +22,7 @@ impl Create {
     pub fn new(elements: &[Value], streaming: bool) -> Result<Self> {
         let rows = from_json_rows(elements)?;
         let flow = if streaming { Flow::Stream } else { Flow::Batch };
-        Ok(Self { shape: Shape::of_source(rows.schema_ref().fields().clone(), flow, false), rows })
+        Ok(Self { shape: Shape::of_source(rows.schema_ref().fields().clone(), flow, false), rows, is_spent: false })
     }
 }
 
@@ -38,11 +40,20 @@ impl Source for Create {
         Ok(())
     }
 
+    fn start(&mut self, _host: Host, positions: &[String]) -> Result<()> {
+        self.is_spent = !positions.is_empty();
+        Ok(())
+    }
+
+    fn position(&self) -> Result<String> {
+        Ok("emitted".into())
+    }
+
     fn open(&self, worker: Worker) -> Result<Box<dyn Reader>> {
         // A list that fits one batch stays on one worker, and so keeps its order on the way to a sink.
         let share = self.rows.num_rows().div_ceil(worker.count).max(penstock_plan::BATCH_ROWS);
         let bound = |index: usize| self.rows.num_rows().min(index * share);
-        let unread = Some(bound(worker.index)..bound(worker.index + 1));
+        let unread = Some(bound(worker.index)..bound(worker.index + 1)).filter(|_| !self.is_spent);
         Ok(Box::new(CreateReader { rows: self.rows.clone(), unread }))
     }
 }

@@ -8,7 +8,7 @@ use arrow::compute::take_record_batch;
 use penstock_model::Micros;
 use penstock_model::time::{self, FOREVER};
 use penstock_plan::{
-    Demand, Error, Flow, Hidden, Output, Port, Progress, Reader, Reading, Result, Shape, Source, Worker, hidden,
+    Demand, Error, Flow, Hidden, Host, Output, Port, Progress, Reader, Reading, Result, Shape, Source, Worker, hidden,
 };
 use penstock_values::{event_times, from_json_rows};
 use serde_json::Value;
@@ -103,6 +103,15 @@ impl Source for TestStream {
         Ok(())
     }
 
+    /// The number of the step, which a checkpoint keeps, says which event is next.
+    fn start(&mut self, _host: Host, _positions: &[String]) -> Result<()> {
+        Ok(())
+    }
+
+    fn position(&self) -> Result<String> {
+        Ok(String::new())
+    }
+
     fn open(&self, worker: Worker) -> Result<Box<dyn Reader>> {
         let dealt: UInt64Array = (worker.index as u64..self.rows.num_rows() as u64).step_by(worker.count).collect();
         let rows = match self.rows.num_columns() {
@@ -133,8 +142,13 @@ impl Reader for Player {
             // The next event is ready as soon as there is a step for it.
             return Ok(Reading::Waiting { retry: (!self.progress.has_ended()).then(Instant::now) });
         }
-        self.played += 1;
-        let end = Step { rows: 0..0, progress: Progress { watermark: FOREVER, ..self.progress } };
+        // A resumed job starts in the middle of the script.
+        let passed = self.steps.by_ref().take((step - self.played - 1) as usize).last();
+        self.played = step;
+        let end = Step {
+            rows: 0..0,
+            progress: Progress { watermark: FOREVER, ..passed.map_or(self.progress, |step| step.progress) },
+        };
         let next = self.steps.next().unwrap_or(end);
         self.progress = next.progress;
         emit(&self.rows, next.rows, output).map(|()| Reading::Worked)

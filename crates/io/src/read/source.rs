@@ -311,6 +311,17 @@ impl Source for FileSource {
         })
     }
 
+    fn start(&mut self, host: penstock_plan::Host, positions: &[String]) -> Result<()> {
+        if host.count > 1 || !positions.is_empty() {
+            return Err(penstock_plan::Error::pipeline("files can't be resumed or shared among hosts"));
+        }
+        Ok(())
+    }
+
+    fn position(&self) -> Result<String> {
+        Ok(String::new())
+    }
+
     fn open(&self, _worker: Worker) -> Result<Box<dyn Reader>> {
         let board = self.board.get_or_init(|| self.start()).clone()?;
         Ok(Box::new(FileReader::new(board, self.layout.clone(), self.rejects(), self.widen())))

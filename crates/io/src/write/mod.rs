@@ -134,8 +134,15 @@ impl Sink for FileSink {
         self.destination.stage()
     }
 
-    fn commit(&self, staged: Staged) -> Result<()> {
-        self.destination.commit(staged)
+    fn start(&mut self, attempt: &penstock_plan::Attempt) -> Result<()> {
+        if attempt.host.count > 1 {
+            return Err(Error::pipeline("files can't be written by several hosts"));
+        }
+        Ok(())
+    }
+
+    fn commit(&self, commit: penstock_plan::Commit<'_>) -> Result<()> {
+        self.destination.commit(Staged(commit.staged.iter().flat_map(|staged| staged.0.clone()).collect()))
     }
 
     fn replaces(&self, file: &Path) -> bool {

@@ -52,7 +52,7 @@ fn write_with(sink: &FileSink, batches: &[RecordBatch]) {
 }
 
 fn commit(sink: &FileSink) {
-    sink.commit(sink.stage().unwrap()).unwrap();
+    sink.commit(penstock_plan::Commit { number: 1, staged: &[sink.stage().unwrap()] }).unwrap();
 }
 
 fn run(options: WriteOptions, batches: &[RecordBatch]) {

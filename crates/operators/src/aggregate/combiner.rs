@@ -224,6 +224,12 @@ impl Measure {
         Self::bag(arguments, BagSpec { columns, limit, ..spec(Reading::Rows(fields), input.retracts) })
     }
 
+    /// The types that its state is made of.
+    pub fn signature(&self) -> String {
+        let arguments: Vec<String> = self.arguments.iter().map(|argument| types::name(&argument.data_type())).collect();
+        format!("({}) {}", arguments.join(", "), types::name(&self.data_type))
+    }
+
     pub fn open(&self) -> Result<Box<dyn States>> {
         (self.factory)()
     }

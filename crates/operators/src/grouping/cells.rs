@@ -7,7 +7,7 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{filter, prep_null_mask_filter};
 use arrow::datatypes::Int64Type;
 use penstock_model::Window;
-use penstock_plan::{BATCH_ROWS, Hidden, Result, Worker, hidden};
+use penstock_plan::{BATCH_ROWS, Hidden, Output, Result, Worker, hidden};
 
 use super::recipe::{PARTIAL, Recipe};
 use crate::aggregate::{Slot, States};
@@ -192,13 +192,14 @@ impl Cells {
         tagged::tag(self.describe(slots, saved.into_iter().chain(extra.map(|extra| (EXTRA, extra))))?, PARTIAL)
     }
 
-    /// Any number of cells as partial batches, with the column that `extra` makes for each.
+    /// Emits any number of cells as partial batches, with the column that `extra` makes for each.
     pub fn save_all(
         &mut self,
         slots: &[Slot],
         extra: impl Fn(&[Slot]) -> Result<Option<ArrayRef>>,
-    ) -> Result<Vec<RecordBatch>> {
-        slots.chunks(BATCH_ROWS).map(|slots| self.save(slots, extra(slots)?)).collect()
+        output: &mut dyn Output,
+    ) -> Result<()> {
+        slots.chunks(BATCH_ROWS).try_for_each(|slots| output.emit(0, self.save(slots, extra(slots)?)?))
     }
 }
 

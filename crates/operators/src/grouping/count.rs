@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, VecDeque};
 use arrow::array::{RecordBatch, UInt32Array};
 use penstock_model::time::FOREVER;
 use penstock_model::{Micros, Window};
-use penstock_plan::{BATCH_ROWS, Hidden, Output, Result, Worker, hidden};
+use penstock_plan::{BATCH_ROWS, Hidden, Output, Result, hidden};
 use serde::{Deserialize, Serialize};
 
 use super::cells::{Cells, EXTRA, carried_windows};
 use super::holds::Holds;
-use super::recipe::{NARROW, PARTIAL, Recipe};
+use super::recipe::{NARROW, Recipe};
 use super::results::emit_only_panes;
 use crate::aggregate::Slot;
 use crate::select::{in_time_order, keep_rows, take_rows};
@@ -157,31 +157,25 @@ impl Counter {
         self.waiting_bytes
     }
 
-    pub fn snapshot(&self, cells: &mut Cells) -> Result<Vec<RecordBatch>> {
+    pub fn snapshot(&self, cells: &mut Cells, output: &mut dyn Output) -> Result<()> {
         let slots: Vec<Slot> = self.open.iter().flatten().copied().collect();
-        let mut batches = cells
-            .save_all(&slots, |slots| tagged::encode(slots.iter().map(|&slot| self.fills[slot as usize])).map(Some))?;
-        batches.extend(self.waiting.values().cloned());
-        Ok(batches)
+        let fills = |slots: &[Slot]| tagged::encode(slots.iter().map(|&slot| self.fills[slot as usize])).map(Some);
+        cells.save_all(&slots, fills, output)?;
+        self.waiting.values().try_for_each(|batch| output.emit(0, batch.clone()))
     }
 
-    pub fn restore(&mut self, cells: &mut Cells, snapshots: &[RecordBatch], worker: Worker) -> Result<()> {
-        for batch in tagged::of_kind(snapshots, PARTIAL) {
-            let batch = cells.own_rows(batch, worker)?;
-            let saved = cells
-                .intern(&batch)?
-                .into_iter()
-                .zip(carried_windows(&batch)?)
-                .zip(tagged::decode::<Fill>(hidden::column(&batch, EXTRA)?)?);
-            let mut slots = Vec::new();
-            for ((key, window), fill) in saved {
-                if fill.rows > 0 {
-                    self.holds.add(window.start);
-                }
-                slots.push(self.open_window(cells, key, window, fill));
-            }
-            cells.add(&batch, &slots)?;
+    pub fn restore(&mut self, cells: &mut Cells, batch: RecordBatch) -> Result<()> {
+        if tagged::kind(&batch) == NARROW {
+            return self.wait(batch);
         }
-        tagged::of_kind(snapshots, NARROW).try_for_each(|batch| self.wait(cells.own_rows(batch, worker)?))
+        let fills = tagged::decode::<Fill>(hidden::column(&batch, EXTRA)?)?;
+        let mut slots = Vec::new();
+        for ((key, window), fill) in cells.intern(&batch)?.into_iter().zip(carried_windows(&batch)?).zip(fills) {
+            if fill.rows > 0 {
+                self.holds.add(window.start);
+            }
+            slots.push(self.open_window(cells, key, window, fill));
+        }
+        cells.add(&batch, &slots)
     }
 }

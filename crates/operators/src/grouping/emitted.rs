@@ -3,7 +3,7 @@
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::row::{RowConverter, SortField};
 use penstock_model::{Micros, Pane, Window};
-use penstock_plan::{BATCH_ROWS, Output, Result, Worker, hidden};
+use penstock_plan::{BATCH_ROWS, Output, Result, hidden};
 use smallvec::SmallVec;
 
 use super::cells::{Cells, EXTRA};
@@ -138,7 +138,7 @@ impl Emitted {
 
     /// Each pane with the key and window of its cell. The values are saved as Arrow columns, since the row format may
     /// change between releases.
-    pub fn snapshot(&self, cells: &Cells) -> Result<Vec<RecordBatch>> {
+    pub fn snapshot(&self, cells: &Cells, output: &mut dyn Output) -> Result<()> {
         let all: Vec<(Slot, &Sent)> =
             self.sent.iter().zip(0..).flat_map(|(panes, slot)| panes.iter().map(move |sent| (slot, sent))).collect();
         let save = |chunk: &[(Slot, &Sent)]| {
@@ -149,21 +149,17 @@ impl Emitted {
             let values = self.decode(sent.into_iter())?.into_iter().map(|column| ("", column));
             tagged::tag(cells.describe(&slots, values.chain([(EXTRA, extra)]))?, KIND)
         };
-        all.chunks(BATCH_ROWS).map(save).collect()
+        all.chunks(BATCH_ROWS).try_for_each(|chunk| output.emit(0, save(chunk)?))
     }
 
-    /// Call it once the cells are restored.
-    pub fn restore(&mut self, groups: &mut Groups, snapshots: &[RecordBatch], worker: Worker) -> Result<()> {
-        for batch in tagged::of_kind(snapshots, KIND) {
-            let batch = groups.cells.own_rows(batch, worker)?;
-            let values = self
-                .encode(&groups.cells.recipe.measure_columns(&batch).cloned().collect::<Vec<_>>(), batch.num_rows())?;
-            let extras = tagged::decode(hidden::column(&batch, EXTRA)?)?;
-            for ((slot, values), (start, end, time, pane)) in
-                groups.place(&batch)?.slots.into_iter().zip(values).zip(extras)
-            {
-                self.remember(slot, Sent { window: Window { start, end }, time, pane: Pane::unpack(pane), values });
-            }
+    /// Call it once the batch's cells are restored.
+    pub fn restore(&mut self, groups: &mut Groups, batch: &RecordBatch) -> Result<()> {
+        let values =
+            self.encode(&groups.cells.recipe.measure_columns(batch).cloned().collect::<Vec<_>>(), batch.num_rows())?;
+        let extras = tagged::decode(hidden::column(batch, EXTRA)?)?;
+        for ((slot, values), (start, end, time, pane)) in groups.place(batch)?.slots.into_iter().zip(values).zip(extras)
+        {
+            self.remember(slot, Sent { window: Window { start, end }, time, pane: Pane::unpack(pane), values });
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use arrow::array::{AsArray, BooleanArray, Int64Array, RecordBatch, Scalar};
 use arrow::compute::cast;
 use arrow::compute::kernels::zip::zip;
 use penstock_model::{Accumulation, Micros, Moment, Pane, Timing, Trigger, TriggerMachine, TriggerState, Window};
-use penstock_plan::{BATCH_ROWS, Output, Result, Worker, hidden};
+use penstock_plan::{BATCH_ROWS, Output, Result, hidden};
 use serde::{Deserialize, Serialize};
 
 use super::cells::{Cells, EXTRA};
@@ -289,31 +289,26 @@ impl Panes {
             + self.emitted.as_ref().map_or(0, Emitted::bytes)
     }
 
-    pub fn snapshot(&self, groups: &mut Groups) -> Result<Vec<RecordBatch>> {
+    pub fn snapshot(&self, groups: &mut Groups, output: &mut dyn Output) -> Result<()> {
         let trackers =
             |slots: &[Slot]| tagged::encode(slots.iter().map(|&slot| &self.trackers[slot as usize])).map(Some);
-        let mut batches = groups.cells.save_all(&groups.slots(), trackers)?;
-        if let Some(emitted) = &self.emitted {
-            batches.extend(emitted.snapshot(&groups.cells)?);
-        }
-        Ok(batches)
+        groups.cells.save_all(&groups.slots(), trackers, output)?;
+        self.emitted.iter().try_for_each(|emitted| emitted.snapshot(&groups.cells, output))
     }
 
     /// Timers are not saved: every cell is judged in the next step, which arms them.
-    pub fn restore(&mut self, groups: &mut Groups, snapshots: &[RecordBatch], worker: Worker) -> Result<()> {
-        for batch in tagged::of_kind(snapshots, PARTIAL) {
-            let batch = groups.cells.own_rows(batch, worker)?;
-            let placed = groups.add(&batch)?;
-            self.touch(&groups.cells, &placed);
-            for (slot, tracker) in
-                placed.slots.into_iter().zip(tagged::decode::<Tracker>(hidden::column(&batch, EXTRA)?)?)
-            {
-                self.set_hold(slot, tracker.hold);
-                tracker.floor.into_iter().for_each(|time| self.floors.add(time));
-                self.trackers[slot as usize] = tracker;
-            }
+    pub fn restore(&mut self, groups: &mut Groups, batch: &RecordBatch) -> Result<()> {
+        if tagged::kind(batch) != PARTIAL {
+            return self.emitted.iter_mut().try_for_each(|emitted| emitted.restore(groups, batch));
         }
-        self.emitted.iter_mut().try_for_each(|emitted| emitted.restore(groups, snapshots, worker))
+        let placed = groups.add(batch)?;
+        self.touch(&groups.cells, &placed);
+        for (slot, tracker) in placed.slots.into_iter().zip(tagged::decode::<Tracker>(hidden::column(batch, EXTRA)?)?) {
+            self.set_hold(slot, tracker.hold);
+            tracker.floor.into_iter().for_each(|time| self.floors.add(time));
+            self.trackers[slot as usize] = tracker;
+        }
+        Ok(())
     }
 }
 

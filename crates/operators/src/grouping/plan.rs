@@ -6,14 +6,17 @@ use arrow::datatypes::{FieldRef, Fields};
 use penstock_expr::{Expr, Language};
 use penstock_model::time::FOREVER;
 use penstock_model::{Accumulation, TimestampCombiner, Trigger, TriggerMachine, WindowFn, Windowing};
-use penstock_plan::{Demand, Error, Flow, Hidden, Operator, Port, Result, Role, Shape, Transform, Use, Worker, types};
+use penstock_plan::{
+    Budget, Demand, Error, Flow, Hidden, Operator, Port, Result, Role, Shape, Transform, Use, Worker, types,
+};
 
 use super::late;
 use super::receiver::Receiver;
 use super::recipe::Recipe;
 use super::sender::Sender;
 use crate::aggregate::{Argument, Combiner, Measure};
-use crate::keys::KeyCodec;
+use crate::keys::{KeyCodec, signature};
+use crate::spill::spilling;
 
 /// Groups rows by key and window, and gives a result for each pane.
 pub struct Grouping {
@@ -24,6 +27,7 @@ pub struct Grouping {
     /// The trigger's predicates.
     predicates: Vec<Expr>,
     recipe: Option<Arc<Recipe>>,
+    budget: Option<Budget>,
 }
 
 enum Job {
@@ -103,13 +107,14 @@ impl Grouping {
             .map(|text| Expr::predicate(text, Language::Generic, input))
             .collect::<Result<_>>();
         let predicates = predicates.map_err(|error| error.within("in the trigger's `when`"))?;
-        Ok(Self { input: input.clone(), output, keys, job, predicates, recipe: None })
+        Ok(Self { input: input.clone(), output, keys, job, predicates, recipe: None, budget: None })
     }
 
     /// The aggregates that the output needs, with their names. Retracting panes keep all theirs, since whether a pane
-    /// changes anything must not depend on which columns are read later.
+    /// changes anything must not depend on which columns are read later; and so does an unbounded job, which may be
+    /// edited to read more.
     fn results(&self, wanted: &Demand) -> Result<Vec<(String, Measure)>> {
-        let is_kept = |name: &str| self.output.retracts || wanted.has(name);
+        let is_kept = |name: &str| self.output.retracts || self.input.flow == Flow::Unbounded || wanted.has(name);
         let column = |field: &FieldRef, usage| Argument::Column((**field).clone(), usage);
         let visible = self.input.fields.iter().filter(|field| is_kept(field.name())).cloned();
         let rows = match &self.job {
@@ -278,14 +283,44 @@ impl Transform for Grouping {
     }
 
     fn open(&self, worker: Worker) -> Result<Box<dyn Operator>> {
-        Ok(Box::new(Receiver::new(self.ready_recipe()?, worker)?))
+        Ok(spilling(Receiver::new(self.ready_recipe()?, worker)?, self.input.flow, self.budget.as_ref()))
+    }
+
+    fn state_signature(&self) -> Option<String> {
+        let recipe = self.recipe.as_ref()?;
+        let job = match &self.job {
+            Job::Combine(combine) => combine
+                .iter()
+                .filter(|(name, _)| recipe.names.contains(name))
+                .map(|(_, combiner)| combiner.to_string())
+                .collect(),
+            Job::Top { limit, order } => {
+                order.iter().map(|(field, descending)| format!("top {limit} {:?} {descending}", field.name())).collect()
+            }
+            Job::First => Vec::new(),
+        };
+        let states: Vec<String> = recipe.measures.iter().map(Measure::signature).collect();
+        // A window may be kept open for longer or shorter from now on, and hold the same state.
+        let Windowing { windows, trigger, timestamp_combiner, .. } = &recipe.windowing;
+        let strategy = format!("{windows}; {trigger}; {:?}; {timestamp_combiner:?}", recipe.accumulation());
+        let input = (recipe.in_windows, recipe.takes_retractions, recipe.needs_trigger);
+        Some(format!(
+            "keys {}; {}; states {}; {strategy}; input {input:?}",
+            signature(&self.keys),
+            job.join(", "),
+            states.join(", ")
+        ))
+    }
+
+    fn set_budget(&mut self, budget: Budget) {
+        self.budget = Some(budget);
     }
 
     fn exchanges(&self) -> bool {
         true
     }
 
-    fn open_sender(&self, worker: Worker) -> Result<Box<dyn Operator>> {
-        Ok(Box::new(Sender::new(self.ready_recipe()?, worker)?))
+    fn open_sender(&self, worker: Worker, _input: usize) -> Result<Box<dyn Operator>> {
+        Ok(Box::new(Sender::new(self.ready_recipe()?, worker, self.budget.as_ref())?))
     }
 }

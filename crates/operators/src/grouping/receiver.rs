@@ -14,6 +14,8 @@ use super::panes::{Marks, Panes};
 use super::recipe::{PARTIAL, Recipe, WHOLE};
 use super::results::emit_only_panes;
 use super::roller::Roller;
+use crate::keys::Keys;
+use crate::spill::Keyed;
 use crate::tagged;
 use crate::time::spread_over_windows;
 
@@ -131,7 +133,7 @@ impl Operator for Receiver {
             }
         }
         if self.line == FOREVER {
-            *self = Self { watermark: FOREVER, line: FOREVER, ..Self::new(self.recipe.clone(), self.worker)? };
+            *self = Self { watermark: FOREVER, line: FOREVER, ..self.blank()? };
             return Ok(Progress { clock: progress.clock, ..Progress::END });
         }
         // An idle input holds nothing back, but what is held here still must.
@@ -152,25 +154,36 @@ impl Operator for Receiver {
             }
     }
 
-    fn snapshot(&mut self) -> Result<Vec<RecordBatch>> {
+    fn snapshot(&mut self, output: &mut dyn Output) -> Result<()> {
+        output.emit(0, tagged::single(WATERMARKS, (self.watermark, self.line))?)?;
         let groups = &mut self.groups;
-        let mut batches = match &self.firing {
-            Firing::Once | Firing::Sliding(_) => groups.cells.save_all(&groups.slots(), |_| Ok(None))?,
-            Firing::Counted(counter) => counter.snapshot(&mut groups.cells)?,
-            Firing::Triggered(panes) => panes.snapshot(groups)?,
-        };
-        batches.push(tagged::single(WATERMARKS, (self.watermark, self.line))?);
-        Ok(batches)
+        match &self.firing {
+            Firing::Once | Firing::Sliding(_) => groups.cells.save_all(&groups.slots(), |_| Ok(None), output),
+            Firing::Counted(counter) => counter.snapshot(&mut groups.cells, output),
+            Firing::Triggered(panes) => panes.snapshot(groups, output),
+        }
     }
 
-    fn restore(&mut self, snapshots: &[RecordBatch]) -> Result<()> {
-        (self.watermark, self.line) = tagged::singles(snapshots, WATERMARKS)?.pop().unwrap_or((BEGINNING, BEGINNING));
-        let groups = &mut self.groups;
-        match &mut self.firing {
-            Firing::Once | Firing::Sliding(_) => tagged::of_kind(snapshots, PARTIAL)
-                .try_for_each(|batch| groups.add(&groups.cells.own_rows(batch, self.worker)?).map(drop)),
-            Firing::Counted(counter) => counter.restore(&mut groups.cells, snapshots, self.worker),
-            Firing::Triggered(panes) => panes.restore(groups, snapshots, self.worker),
+    fn restore(&mut self, batch: &RecordBatch) -> Result<()> {
+        if tagged::kind(batch) == WATERMARKS {
+            (self.watermark, self.line) = tagged::from_single(batch)?;
+            return Ok(());
         }
+        let (own, groups) = (self.groups.cells.own_rows(batch, self.worker)?, &mut self.groups);
+        match &mut self.firing {
+            Firing::Once | Firing::Sliding(_) => groups.add(&own).map(drop),
+            Firing::Counted(counter) => counter.restore(&mut groups.cells, own),
+            Firing::Triggered(panes) => panes.restore(groups, &own),
+        }
+    }
+}
+
+impl Keyed for Receiver {
+    fn keys_of_state(&self, batch: &RecordBatch) -> Result<Option<Keys>> {
+        (tagged::kind(batch) != WATERMARKS).then(|| self.groups.cells.keys_of(batch)).transpose()
+    }
+
+    fn blank(&self) -> Result<Self> {
+        Self::new(self.recipe.clone(), self.worker)
     }
 }

@@ -60,7 +60,8 @@ impl Recipe {
 
     /// Whether a later step could find our rows late, so that the watermark has to wait for them.
     pub fn holds_watermark(&self) -> bool {
-        [Hidden::Time, Hidden::WindowEnd].iter().any(|hidden| self.wanted.has(hidden.name()))
+        self.wanted.reaches_state
+            && [Hidden::Time, Hidden::WindowEnd].iter().any(|hidden| self.wanted.has(hidden.name()))
     }
 
     /// The hidden columns of a narrow batch.

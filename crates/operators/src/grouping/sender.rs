@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use penstock_model::time::{BEGINNING, FOREVER};
 use penstock_model::{Micros, WindowFn};
-use penstock_plan::{BATCH_ROWS, Hidden, Operator, Output, Progress, Result, Worker};
+use penstock_plan::{BATCH_ROWS, Budget, Hidden, Operator, Output, Progress, Result, Worker};
 
 use super::groups::Groups;
 use super::recipe::{Recipe, WHOLE};
@@ -27,6 +27,7 @@ pub struct Sender {
     recipe: Arc<Recipe>,
     workers: usize,
     groups: Groups,
+    max_bytes: usize,
     combined_rows: usize,
     /// How many more rows are to be sent as they are.
     bypass: usize,
@@ -35,13 +36,14 @@ pub struct Sender {
 }
 
 impl Sender {
-    pub fn new(recipe: Arc<Recipe>, worker: Worker) -> Result<Self> {
+    pub fn new(recipe: Arc<Recipe>, worker: Worker, budget: Option<&Budget>) -> Result<Self> {
         let can_combine = !recipe.takes_retractions && !matches!(recipe.assigner(), Some(WindowFn::Count { .. }));
         let bypass = if can_combine && (worker.count > 1 || Self::must_combine(&recipe)) { 0 } else { usize::MAX };
         Ok(Self {
             groups: Groups::new(recipe.clone())?,
             recipe,
             workers: worker.count,
+            max_bytes: budget.map_or(MAX_BYTES, |budget| MAX_BYTES.min(budget.bytes / 2)),
             combined_rows: 0,
             bypass,
             watermark: BEGINNING,
@@ -97,7 +99,7 @@ impl Operator for Sender {
         }
         self.groups.add(&narrow)?;
         self.combined_rows += narrow.num_rows();
-        if self.groups.cells.len() > MAX_CELLS || self.groups.cells.bytes() > MAX_BYTES {
+        if self.groups.cells.len() > MAX_CELLS || self.groups.cells.bytes() > self.max_bytes {
             self.flush(output)?;
         }
         Ok(())
@@ -116,12 +118,14 @@ impl Operator for Sender {
         self.groups.cells.bytes()
     }
 
-    fn snapshot(&mut self) -> Result<Vec<RecordBatch>> {
-        Ok(vec![tagged::single(WATERMARK, self.watermark)?])
+    fn snapshot(&mut self, output: &mut dyn Output) -> Result<()> {
+        output.emit(0, tagged::single(WATERMARK, self.watermark)?)
     }
 
-    fn restore(&mut self, snapshots: &[RecordBatch]) -> Result<()> {
-        self.watermark = tagged::singles(snapshots, WATERMARK)?.into_iter().min().unwrap_or(BEGINNING);
+    /// Any earlier sender's watermark is at or past the receivers', and the least sends the fewest rows whole.
+    fn restore(&mut self, batch: &RecordBatch) -> Result<()> {
+        let saved: Micros = tagged::from_single(batch)?;
+        self.watermark = if self.watermark == BEGINNING { saved } else { saved.min(self.watermark) };
         Ok(())
     }
 }

@@ -65,6 +65,15 @@ fn pack_integer(integer: i64) -> u128 {
     u128::from(integer as u64) | 8 << 120
 }
 
+/// Columns' names and types, for the signature of a step's state.
+pub fn signature(fields: &[FieldRef]) -> String {
+    fields
+        .iter()
+        .map(|field| format!("{:?} {}", field.name(), types::name(field.data_type())))
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
 enum Layout {
     NoKey,
     Integer(DataType),

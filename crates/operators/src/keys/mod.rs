@@ -4,8 +4,8 @@ mod codec;
 mod route;
 mod table;
 
-pub use codec::{KeyCodec, Keys};
-pub use route::{keep_own, scatter};
+pub use codec::{KeyCodec, Keys, signature};
+pub use route::{keep_own, rows_by_part, scatter};
 pub use table::{KeyId, KeyTable};
 
 /// Multiplies, and folds the high half of the product into the low.

@@ -55,7 +55,7 @@ impl Transform for AssertEqual {
         true
     }
 
-    fn open_sender(&self, _worker: Worker) -> Result<Box<dyn Operator>> {
+    fn open_sender(&self, _worker: Worker, _input: usize) -> Result<Box<dyn Operator>> {
         Ok(Box::new(ToFirstWorker))
     }
 }
@@ -95,14 +95,14 @@ impl Operator for Judge {
         Ok(progress)
     }
 
-    fn snapshot(&mut self) -> Result<Vec<RecordBatch>> {
+    fn snapshot(&mut self, output: &mut dyn Output) -> Result<()> {
         let rows: ArrayRef = Arc::new(StringViewArray::from_iter_values(self.seen.keys()));
         let counts: ArrayRef = Arc::new(Int64Array::from_iter_values(self.seen.values().copied()));
-        Ok(vec![hidden::batch(self.seen.len(), [("row", rows), ("count", counts)])?])
+        output.emit(0, hidden::batch(self.seen.len(), [("row", rows), ("count", counts)])?)
     }
 
-    fn restore(&mut self, snapshots: &[RecordBatch]) -> Result<()> {
-        for snapshot in snapshots.iter().filter(|_| self.presides) {
+    fn restore(&mut self, snapshot: &RecordBatch) -> Result<()> {
+        if self.presides {
             let rows = hidden::column(snapshot, "row")?.as_string_view();
             let counts = hidden::column(snapshot, "count")?.as_primitive::<Int64Type>();
             rows.iter().flatten().zip(counts.values()).for_each(|(row, count)| add(&mut self.seen, row.into(), *count));

@@ -12,7 +12,7 @@ use penstock_values::{can_be_event_time, event_times};
 
 use crate::tagged;
 
-const PROPOSED: &str = "proposed watermark";
+const NEWEST: &str = "newest time";
 
 /// Stamps each row with the value of an expression.
 pub struct AssignTimestamps {
@@ -84,7 +84,7 @@ impl Transform for AssignTimestamps {
         self.max_delay.is_some()
     }
 
-    fn open_sender(&self, worker: Worker) -> Result<Box<dyn Operator>> {
+    fn open_sender(&self, worker: Worker, _input: usize) -> Result<Box<dyn Operator>> {
         Ok(self.stamper(worker.index))
     }
 }
@@ -129,13 +129,13 @@ impl Operator for Stamper {
         })
     }
 
-    fn snapshot(&mut self) -> Result<Vec<RecordBatch>> {
-        self.estimator.iter().map(|estimator| tagged::single(PROPOSED, estimator.newest())).collect()
+    fn snapshot(&mut self, output: &mut dyn Output) -> Result<()> {
+        self.estimator.iter().try_for_each(|estimator| output.emit(0, tagged::single(NEWEST, estimator.newest())?))
     }
 
-    fn restore(&mut self, snapshots: &[RecordBatch]) -> Result<()> {
-        let newest: Vec<Micros> = tagged::singles(snapshots, PROPOSED)?;
-        self.estimator.iter_mut().for_each(|estimator| estimator.observe(&newest, FOREVER));
+    fn restore(&mut self, batch: &RecordBatch) -> Result<()> {
+        let newest = tagged::from_single(batch)?;
+        self.estimator.iter_mut().for_each(|estimator| estimator.observe(&[newest], FOREVER));
         Ok(())
     }
 }

@@ -34,7 +34,7 @@ fn a_commit_replaces_the_earlier_shards_and_nothing_else() {
     let staged = sink.stage().unwrap();
     assert_eq!(contents(&folder), ["earlier"; 7]);
     for _ in 0..2 {
-        sink.commit(staged.clone()).unwrap();
+        sink.commit(penstock_plan::Commit { number: 1, staged: std::slice::from_ref(&staged) }).unwrap();
         assert_eq!(contents(&folder), ["earlier", "7\n", "earlier", "earlier", "earlier", "earlier"]);
     }
     assert!(others.iter().all(|name| folder.path().join(name).exists()));

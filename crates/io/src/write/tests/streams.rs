@@ -103,7 +103,8 @@ fn standard_output_shows_a_batch_once_at_its_commit_and_a_stream_at_each_step() 
     write_with(&sink, &[numbers(0..1), numbers(1..2)]);
     let staged = sink.stage().unwrap();
     assert_eq!(pipe.shown(), b"");
-    (0..2).for_each(|_| sink.commit(staged.clone()).unwrap());
+    (0..2)
+        .for_each(|_| sink.commit(penstock_plan::Commit { number: 1, staged: std::slice::from_ref(&staged) }).unwrap());
     assert_eq!(pipe.shown(), b"n\n0\n1\n");
 
     let pipe = Pipe::default();
