@@ -25,6 +25,17 @@ pub enum Language {
     Sql,
 }
 
+/// Why one row has no value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RowError {
+    /// The row's place in its batch.
+    pub row: usize,
+    /// What went wrong. From a script, it is the exception as its language shows it.
+    pub message: String,
+    /// Where it went wrong. From a script, it is the traceback.
+    pub stack: String,
+}
+
 /// A function from a batch to a column, checked against the shape of its input.
 #[derive(Clone)]
 pub struct Expr {
@@ -103,6 +114,15 @@ impl Expr {
     /// Its value for each row. A failure shows the first row that causes it.
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
         self.values(batch).map_err(|error| self.explain(error, batch))
+    }
+
+    /// Its value for each row, with null for those that fail, and what is wrong with each of them, in row order.
+    pub fn try_evaluate(&self, batch: &RecordBatch) -> Result<(ArrayRef, Vec<RowError>)> {
+        let (values, failed) = self.node.try_values(batch)?;
+        let stack = |error: &Error| format!("in `{}`: {error}", abridge(&self.text));
+        let describe =
+            |(row, error): (usize, Error)| RowError { row, message: error.message().into(), stack: stack(&error) };
+        Ok((values, failed.into_iter().map(describe).collect()))
     }
 
     fn values(&self, batch: &RecordBatch) -> Result<ArrayRef> {

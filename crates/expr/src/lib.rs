@@ -18,5 +18,5 @@ mod rules;
 mod syntax;
 
 pub use aggregate::{Aggregate, aggregate_names};
-pub use expression::{Expr, Language};
+pub use expression::{Expr, Language, RowError};
 pub use library::from_datafusion;

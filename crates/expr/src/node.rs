@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array, new_empty_array, new_null_array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{and_kleene, interleave, or_kleene, take};
+use arrow::compute::{and_kleene, concat, interleave, or_kleene, take};
 use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
 use datafusion_expr::ColumnarValue;
-use penstock_plan::{Result, hidden};
+use penstock_plan::{Error, ErrorKind, Result, hidden};
 
 use crate::from_datafusion;
 
@@ -193,6 +193,26 @@ impl Node {
             Operation::Choice(arms) => choose(arms, &self.data_type, rows),
             Operation::Share { name, value, body } => body.values(&Rows::With(rows, name, value.values(rows)?)),
         }
+    }
+
+    /// Its value for each row of `batch`, with null for the rows that fail, and their errors. A stretch that fails is
+    /// halved, so no row is computed more often than the logarithm of the batch's length.
+    pub fn try_values(&self, batch: &RecordBatch) -> Result<(ArrayRef, Vec<(usize, Error)>)> {
+        let (mut pieces, mut failed, mut waiting) = (Vec::new(), Vec::new(), vec![(0, batch.num_rows())]);
+        let null = new_null_array(&self.data_type, 1);
+        while let Some((start, length)) = waiting.pop() {
+            match self.values(&Rows::Batch(&batch.slice(start, length))) {
+                Ok(values) if length == batch.num_rows() => return Ok((values, failed)),
+                Ok(values) => pieces.push(values),
+                Err(error) if error.kind() != ErrorKind::Data => return Err(error),
+                Err(error) if length == 1 => {
+                    pieces.push(null.clone());
+                    failed.push((start, error));
+                }
+                Err(_) => waiting.extend([(start + length / 2, length - length / 2), (start, length / 2)]),
+            }
+        }
+        Ok((concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?, failed))
     }
 
     fn picked_values(&self, rows: &Rows, picked: &[u32]) -> Result<ArrayRef> {
