@@ -48,6 +48,9 @@ impl Execution {
     fn plan_once(&self) -> Result<(Plan, Vec<Saved>)> {
         let mut plan = self.pipeline.plan(&self.context)?;
         let saved = saved::add_sinks(&mut plan, &self.directory)?;
+        if self.options.checkpoint.is_some() {
+            plan.expect_checkpoints();
+        }
         plan.optimize()?;
         Ok((plan, saved))
     }
@@ -56,8 +59,21 @@ impl Execution {
     fn checkpoints(&self, plan: &Plan, fresh: bool) -> Result<Option<Checkpoints>> {
         let is_resumable =
             plan.flow() == Flow::Unbounded && plan.sources().all(|source| source.can_reread() && !source.is_scripted());
-        let default = is_resumable.then(|| self.directory.join("checkpoints").to_string_lossy().into_owned());
-        self.options.checkpoint.clone().or(default).map(|location| Checkpoints::at(&location, fresh)).transpose()
+        let mut checkpoints =
+            (is_resumable || self.options.checkpoint.is_some()).then(|| self.kept(fresh)).transpose()?;
+        checkpoints.iter_mut().for_each(|checkpoints| checkpoints.context = self.context.learned.export());
+        Ok(checkpoints)
+    }
+
+    /// The job's checkpoints, if it turns out to keep any.
+    fn kept(&self, fresh: bool) -> Result<Checkpoints> {
+        let default = || self.directory.join("checkpoints").to_string_lossy().into_owned();
+        Checkpoints::at(&self.options.checkpoint.clone().unwrap_or_else(default), fresh)
+    }
+
+    /// Gives the sources the columns that they had in the run that is being resumed.
+    fn recall_columns(&self) -> Result<()> {
+        self.context.learned.recall(&self.kept(self.options.fresh)?.stored_context()?.unwrap_or_default())
     }
 
     /// A plan whose columns will hold, if the job would not be able to start over for wider ones.
@@ -74,6 +90,7 @@ impl Execution {
     }
 
     pub fn run(&self) -> Result<(), Failure> {
+        self.recall_columns().map_err(Failure::while_running)?;
         let (mut plan, mut saved) = self.rehearsed_plan()?;
         // Until now a signal could simply end the process, even one that was waiting for a sample of its input.
         let monitor = Monitor::install().map_err(Failure::while_running)?;
@@ -120,11 +137,11 @@ impl Execution {
     }
 }
 
-/// A closed pipe is no failure, unless it cut short a stream that had files to write too. A batch job prints only
-/// as it commits, and commits its files all the same.
+/// A closed pipe is no failure, unless it cut short a stream that had files to write too. A job with no
+/// immediate sink prints only as it commits, and commits its files all the same.
 fn unless_harmless(error: Error, job: &Job, saved: &[Saved]) -> Error {
     let file_sinks = job.plan().sinks().filter(|(_, sink)| !sink.is_immediate()).count();
-    if error.kind() != ErrorKind::ClosedPipe || job.plan().flow() == Flow::Batch || file_sinks == saved.len() {
+    if error.kind() != ErrorKind::ClosedPipe || file_sinks == job.plan().sinks().count() || file_sinks == saved.len() {
         return error;
     }
     Error::new(ErrorKind::Environment, "the job's output was closed before its files were finished")

@@ -133,6 +133,15 @@ impl Plan {
         self.steps.iter().flat_map(|step| &step.ports).map(|port| port.shape.flow).max().unwrap_or_default()
     }
 
+    /// Tells the sinks that the job will keep checkpoints. Called before [`Plan::optimize`].
+    pub fn expect_checkpoints(&mut self) {
+        for step in &mut self.steps {
+            if let Action::Sink(sink) = &mut step.action {
+                sink.expect_checkpoints();
+            }
+        }
+    }
+
     /// Whether the job can be abandoned part of the way through and run again, with no one the wiser.
     pub fn can_start_over(&self) -> bool {
         self.flow() != Flow::Unbounded

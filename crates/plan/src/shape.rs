@@ -28,6 +28,8 @@ pub struct Shape {
     pub windowing: Windowing,
     /// Its rows have event times.
     pub timed: bool,
+    /// The visible column that is known to hold each row's event time, as a timestamp, epoch seconds or text.
+    pub time_column: Option<String>,
     /// Its rows are already in their windows. Until something needs them, windows are only a note in the plan.
     pub in_windows: bool,
     /// Its rows came out of a grouping under this windowing, and carry their panes.
@@ -38,6 +40,8 @@ pub struct Shape {
     pub repeats: bool,
     /// Its rows know their place in the input.
     pub ordered: bool,
+    /// Its rows were sorted: each worker has them in order, after those of the worker before.
+    pub sorted: bool,
     /// Its rows were flattened from collections with different windowings, so it can't be grouped until it is
     /// windowed anew.
     pub mixed_windowing: bool,
@@ -52,7 +56,9 @@ impl Shape {
     /// The same collection with other visible columns.
     #[must_use]
     pub fn with_fields(&self, fields: impl Into<Fields>) -> Self {
-        Self { fields: fields.into(), ..self.clone() }
+        let fields: Fields = fields.into();
+        let time_column = self.time_column.clone().filter(|name| fields.find(name).is_some());
+        Self { fields, time_column, ..self.clone() }
     }
 
     /// Whether its rows can supply a hidden column.

@@ -47,6 +47,9 @@ pub trait Sink: Send + Sync {
     /// The columns that it reads.
     fn demand(&self) -> Demand;
 
+    /// Learns, while the job is planned, that it will keep checkpoints. That can make a sink immediate.
+    fn expect_checkpoints(&mut self) {}
+
     /// Learns of the run. Called once, before anything but planning.
     fn start(&mut self, attempt: &Attempt) -> Result<()>;
 

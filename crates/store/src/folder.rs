@@ -184,7 +184,8 @@ fn settle(folder: &Path, draft: NamedTempFile, name: &str) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
-fn unless_absent<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+/// Turns the error of a file that does not exist into `None`.
+pub fn unless_absent<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     match outcome {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),

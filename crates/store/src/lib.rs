@@ -4,4 +4,4 @@ mod bucket;
 mod folder;
 
 pub use bucket::{Bucket, block_on, is_url};
-pub use folder::Folder;
+pub use folder::{Folder, unless_absent};

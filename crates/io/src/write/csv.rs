@@ -40,6 +40,10 @@ impl Csv {
         Ok(Self { delimiter, special, header, spreadsheet })
     }
 
+    pub fn delimiter(&self) -> std::borrow::Cow<'_, str> {
+        String::from_utf8_lossy(&self.delimiter)
+    }
+
     pub fn header(&self, fields: &Fields) -> Vec<u8> {
         let mut line = Vec::new();
         if !self.header || fields.is_empty() {

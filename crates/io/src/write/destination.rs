@@ -4,19 +4,16 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use penstock_model::Window;
-use penstock_plan::{Error, Result, Staged};
+use penstock_plan::{Attempt, Commit, Error, Result, Staged};
 
-use super::format::Container;
+use super::container::Container;
 
-/// A file in the making. A writer holds on to those that it has appended to until it flushes, which keeps them from
-/// being staged.
+/// A file in the making.
 pub(super) type SharedContainer = Arc<Mutex<Container>>;
 
 /// Which file a chunk is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Address {
-    /// How often its writer had flushed, so that rows from after a flush never join those from before.
-    pub interval: u64,
     /// The window that the file's name holds.
     pub window: Option<Window>,
     /// The shard's number, or else the worker's.
@@ -25,6 +22,10 @@ pub(super) struct Address {
 
 /// The part of a file sink that its workers share. The methods that [`penstock_plan::Sink`] has mean the same.
 pub(super) trait Destination: Send + Sync {
+    fn expect_checkpoints(&mut self) {}
+
+    fn start(&mut self, attempt: &Attempt) -> Result<()>;
+
     /// Fails now if writing would fail later.
     fn open(&self) -> Result<()>;
 
@@ -36,9 +37,29 @@ pub(super) trait Destination: Send + Sync {
     /// The file at `address`, begun if it is new.
     fn container(&self, address: Address) -> Result<SharedContainer>;
 
+    fn seal(&self) -> Result<()>;
+
     fn stage(&self) -> Result<Staged>;
 
-    fn commit(&self, staged: Staged) -> Result<()>;
+    fn commit(&self, commit: Commit<'_>) -> Result<()>;
+
+    fn sweep(&self, _kept: &[Staged]) -> Result<()> {
+        Ok(())
+    }
+
+    fn needs_one_host(&self) -> bool {
+        false
+    }
+
+    /// Whether it shows chunks in the order of their first rows.
+    fn sorts_chunks(&self) -> bool {
+        false
+    }
+
+    /// Whether a chunk should be passed on at the end of each step.
+    fn shows_each_step(&self) -> bool {
+        false
+    }
 
     fn replaces(&self, _file: &Path) -> bool {
         false

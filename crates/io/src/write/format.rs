@@ -1,25 +1,24 @@
 //! The two halves of every format: chunks, which workers make in parallel, and the file that they are appended to.
 
-use std::io::{self, Write};
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{Fields, Schema, SchemaRef};
+use arrow::datatypes::{FieldRef, Fields, Schema, SchemaRef};
 use parquet::arrow::arrow_writer::ArrowColumnChunk;
-use parquet::file::writer::SerializedFileWriter;
 use penstock_plan::{Error, Result, hidden, types};
 use penstock_values::{canonical_type, convert};
 
 use super::compression::Compression;
+use super::container::{Body, Container};
 use super::csv::Csv;
 use super::lines::{LineEncoder, Lines};
-use super::parquet::{self as parquet_file, ParquetLayout, RowGroupEncoder};
+use super::parquet::{ParquetLayout, RowGroupEncoder};
 use super::storage::Upload;
 use super::{WriteFormat, WriteOptions};
 
 /// Whole rows, encoded and compressed, that can follow any other chunk of the same format.
 pub(super) enum Chunk<'a> {
-    Lines(&'a [u8]),
+    Bytes(&'a [u8]),
     RowGroup(Vec<ArrowColumnChunk>),
 }
 
@@ -73,6 +72,16 @@ impl Format {
         }
     }
 
+    /// All that two files must share for their rows to be joined. It is stored, so its wording must not change.
+    pub fn signature(&self) -> String {
+        let column = |field: &FieldRef| format!("{}: {}", field.name(), types::name(field.data_type()));
+        let columns = self.schema.fields().iter().map(column).collect::<Vec<_>>().join(", ");
+        match &self.kind {
+            Kind::Lines(Lines::Csv(csv), _) => format!("{} with `{}` ({columns})", self.name(), csv.delimiter()),
+            _ => format!("{} ({columns})", self.name()),
+        }
+    }
+
     /// Whether each chunk can be read as soon as it is written.
     pub fn is_lines(&self) -> bool {
         matches!(self.kind, Kind::Lines(..))
@@ -109,62 +118,16 @@ impl Format {
     }
 
     /// Starts a file. `label` completes "can't write ...".
-    pub fn begin(&self, mut upload: Box<dyn Upload>, label: String) -> Result<Container> {
+    pub fn begin(&self, upload: Box<dyn Upload>, label: String) -> Result<Container> {
         let body = match &self.kind {
             Kind::Lines(lines, compression) => {
                 // Compressed even if it is empty, since a file of no bytes is not valid gzip.
                 let header = lines.header(self.schema.fields());
                 let header = compression.map_or(Ok(header.clone()), |compression| compression.compress(&header));
-                header.and_then(|header| write_through(&mut upload, &header)).map(|()| Body::Lines(upload))
+                header.and_then(|header| Body::of_bytes(upload, &header))
             }
             Kind::Parquet(layout) => layout.begin(upload).map(|file| Body::Parquet(Box::new(file))),
         };
-        Ok(Container { body: body.map_err(|cause| failure(&label, &cause))?, label })
+        Container::new(body, label)
     }
-}
-
-/// A file that takes chunks.
-pub(super) struct Container {
-    body: Body,
-    label: String,
-}
-
-enum Body {
-    Lines(Box<dyn Upload>),
-    Parquet(Box<SerializedFileWriter<Box<dyn Upload>>>),
-}
-
-impl Container {
-    pub fn append(&mut self, chunk: Chunk) -> Result<()> {
-        let appended = match (&mut self.body, chunk) {
-            (Body::Lines(upload), Chunk::Lines(bytes)) => write_through(upload, bytes),
-            (Body::Parquet(file), Chunk::RowGroup(columns)) => parquet_file::append(file, columns),
-            _ => return Err(Error::internal("a chunk went to a file of another format")),
-        };
-        appended.map_err(|cause| failure(&self.label, &cause))
-    }
-
-    /// Writes what comes after the last chunk.
-    pub fn close(&mut self) -> Result<()> {
-        let Body::Parquet(file) = &mut self.body else { return Ok(()) };
-        parquet_file::close(file).map_err(|cause| failure(&self.label, &cause))
-    }
-
-    /// Waits until a closed file is durable, and gives its ticket.
-    pub fn finish(&mut self) -> Result<String> {
-        let upload = match &mut self.body {
-            Body::Lines(upload) => upload,
-            Body::Parquet(file) => file.inner_mut(),
-        };
-        upload.finish().map_err(|cause| failure(&self.label, &cause))
-    }
-}
-
-fn write_through(upload: &mut dyn Write, bytes: &[u8]) -> io::Result<()> {
-    upload.write_all(bytes)?;
-    upload.flush()
-}
-
-fn failure(label: &str, cause: &io::Error) -> Error {
-    Error::io(format_args!("write {label}"), cause)
 }

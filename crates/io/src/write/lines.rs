@@ -105,8 +105,8 @@ impl ChunkEncoder for LineEncoder {
         if std::mem::replace(&mut self.taken, true) {
             return Ok(None);
         }
-        let Some(compression) = self.compression else { return Ok(Some(Chunk::Lines(&self.gathered))) };
+        let Some(compression) = self.compression else { return Ok(Some(Chunk::Bytes(&self.gathered))) };
         self.compressed = compression.compress(&self.gathered).map_err(|cause| Error::io("compress rows", &cause))?;
-        Ok(Some(Chunk::Lines(&self.compressed)))
+        Ok(Some(Chunk::Bytes(&self.compressed)))
     }
 }

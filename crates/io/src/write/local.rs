@@ -1,19 +1,24 @@
 //! A folder on this machine.
 //!
-//! Unfinished files lie in a hidden folder beside the output, so that a rename publishes them. The run holds a lock
-//! in there. The system frees it however the process ends, which tells a killed run's folder from a live one's.
+//! Unfinished files lie in a hidden folder beside the output, so that a rename publishes them. A run with no
+//! checkpoints holds a lock in there. The system frees it however the process ends, which tells a killed run's folder
+//! from a live one's. The folder of a run with checkpoints is named after its job instead, and only that job clears it.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Mutex;
 
 use penstock_plan::{Error, Result};
-use tempfile::TempDir;
+use penstock_store::unless_absent;
 
 use super::destination::lock;
-use super::storage::{Storage, Upload};
+use super::storage::{Owner, Purpose, Storage, Upload, hidden};
 
+/// A file system serves syncs that wait together with one flush of the disk.
+const CONCURRENT_SYNCS: usize = 32;
 const LOCK_FILE: &str = "lock";
 const RANDOM_LETTERS: usize = 6;
 const WRITE_BYTES: usize = 256 << 10;
@@ -25,22 +30,39 @@ pub(super) struct LocalFolder {
     path: PathBuf,
     /// What the name of each run's folder of unfinished files starts with.
     unfinished: String,
+    owner: Option<Owner>,
     workplace: Mutex<Option<Workplace>>,
 }
 
-/// This run's folder of unfinished files, which goes when it is dropped.
+/// This run's folder of unfinished files.
 struct Workplace {
-    folder: TempDir,
-    _lock: File,
+    path: PathBuf,
+    /// Held if there is no owner to keep the files for.
+    lock: Option<File>,
     files: u64,
+}
+
+impl Drop for Workplace {
+    fn drop(&mut self) {
+        if self.lock.is_some() { fs::remove_dir_all(&self.path) } else { fs::remove_dir(&self.path) }.ok();
+    }
 }
 
 impl LocalFolder {
     /// A folder for files whose names start with `prefix`.
-    pub fn new(path: PathBuf, prefix: &str) -> Self {
-        // Readers skip names that start with either; taking the other one keeps `PATH*` from matching.
-        let mark = if prefix.starts_with('.') { '_' } else { '.' };
-        Self { path, unfinished: format!("{mark}{prefix}.unfinished-"), workplace: Mutex::default() }
+    pub fn new(path: PathBuf, prefix: &str, owner: Option<Owner>) -> Self {
+        let unfinished = hidden(prefix) + &owner.as_ref().map_or("unfinished-".into(), Owner::family);
+        Self { path, unfinished, owner, workplace: Mutex::default() }
+    }
+
+    /// Begins a file.
+    pub fn create(&self) -> Result<LocalUpload> {
+        let path = self.with_workplace(|workplace| {
+            workplace.files += 1;
+            workplace.path.join(format!(".{}", workplace.files))
+        })?;
+        File::create_new(&path).map_err(self.failure("write in the folder"))?;
+        Ok(LocalUpload { path, open: None, is_finished: false })
     }
 
     fn folder(&self) -> &Path {
@@ -66,36 +88,47 @@ impl LocalFolder {
 
     /// Tries again if a run that starts at the same moment takes the new folder for an abandoned one.
     fn claim_workplace(&self) -> io::Result<Workplace> {
+        let create = |prefix: &str| {
+            let folder =
+                tempfile::Builder::new().prefix(prefix).rand_bytes(RANDOM_LETTERS).tempdir_in(self.folder())?;
+            io::Result::Ok(folder.keep())
+        };
+        if let Some(owner) = &self.owner {
+            let path = create(&format!("{}{}-", self.unfinished, owner.epoch))?;
+            return sync_folder(self.folder()).map(|()| Workplace { path, lock: None, files: 0 });
+        }
         loop {
-            let folder = tempfile::Builder::new()
-                .prefix(&self.unfinished)
-                .rand_bytes(RANDOM_LETTERS)
-                .tempdir_in(self.folder())?;
-            let lock = match File::create(folder.path().join(LOCK_FILE)) {
-                Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                opened => opened?,
-            };
+            let path = create(&self.unfinished)?;
+            let Some(lock) = unless_absent(File::create(path.join(LOCK_FILE)))? else { continue };
             // Where there are no locks, no other run gets this one either, and so none removes the folder.
             lock.lock().ok();
-            if folder.path().join(LOCK_FILE).try_exists()? {
-                return Ok(Workplace { folder, _lock: lock, files: 0 });
+            if path.join(LOCK_FILE).try_exists()? {
+                return Ok(Workplace { path, lock: Some(lock), files: 0 });
             }
         }
     }
 
+    /// The folders of the runs with this prefix and owner, each with the rest of its name.
+    fn workplaces(&self) -> impl Iterator<Item = (PathBuf, String)> {
+        let entries = fs::read_dir(self.folder()).into_iter().flatten().flatten();
+        entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).filter_map(|entry| {
+            Some((entry.path(), entry.file_name().to_str()?.strip_prefix(&self.unfinished)?.to_owned()))
+        })
+    }
+
     /// What can't be removed, such as another user's, harms no one and stays.
     fn remove_abandoned(&self) {
-        let is_workplace =
-            |name: &str| name.strip_prefix(&self.unfinished).is_some_and(|id| id.len() == RANDOM_LETTERS);
-        for entry in fs::read_dir(self.folder()).into_iter().flatten().flatten() {
-            if entry.file_name().to_str().is_some_and(is_workplace)
-                && entry.file_type().is_ok_and(|kind| kind.is_dir())
-                && let Ok(lock) = File::options().create(true).append(true).open(entry.path().join(LOCK_FILE))
+        for (path, _) in self.workplaces().filter(|(_, run)| self.owner.is_none() && run.len() == RANDOM_LETTERS) {
+            if let Ok(lock) = File::options().create(true).append(true).open(path.join(LOCK_FILE))
                 && lock.try_lock().is_ok()
             {
-                fs::remove_dir_all(entry.path()).ok();
+                fs::remove_dir_all(path).ok();
             }
         }
+    }
+
+    fn about(&self, verb: &str, name: &str) -> impl Fn(io::Error) -> Error {
+        move |cause| Error::io(format_args!("{verb} {}", self.locate(name).display()), &cause)
     }
 }
 
@@ -108,13 +141,16 @@ impl Storage for LocalFolder {
         self.with_workplace(|_| ())
     }
 
-    fn upload(&self) -> Result<Box<dyn Upload>> {
-        let path = self.with_workplace(|workplace| {
-            workplace.files += 1;
-            workplace.folder.path().join(format!(".{}", workplace.files))
-        })?;
-        let file = File::create_new(&path).map_err(self.failure("write in the folder"))?;
-        Ok(Box::new(LocalUpload { path, open: Some(BufWriter::with_capacity(WRITE_BYTES, file)) }))
+    fn upload(&self, _purpose: Purpose) -> Result<Box<dyn Upload>> {
+        Ok(Box::new(self.create()?))
+    }
+
+    fn settle_uploads(&self) -> Result<()> {
+        if self.owner.is_none() {
+            return Ok(());
+        }
+        let path = self.with_workplace(|workplace| workplace.path.clone())?;
+        sync_folder(&path).map_err(self.failure("sync the folder"))
     }
 
     fn list(&self) -> Result<Vec<String>> {
@@ -150,31 +186,66 @@ impl Storage for LocalFolder {
         }
     }
 
-    fn publish(&self, ticket: &str, name: &str) -> Result<()> {
-        let path = self.locate(name);
-        match fs::rename(self.locate(ticket), &path) {
-            Err(cause) if cause.kind() == ErrorKind::NotFound && path.is_file() => Ok(()),
-            renamed => renamed.map_err(|cause| Error::io(format_args!("write {}", path.display()), &cause)),
-        }
+    fn version(&self, name: &str) -> Result<Option<String>> {
+        let found = unless_absent(fs::symlink_metadata(self.locate(name))).map_err(self.about("look at", name))?;
+        Ok(found.map(|file| format!("{} {}.{:09}", file.len(), file.mtime(), file.mtime_nsec())))
+    }
+
+    fn open(&self, ticket: &str) -> Result<Option<File>> {
+        unless_absent(File::open(self.locate(ticket))).map_err(self.about("read", ticket))
+    }
+
+    fn can_publish(&self, ticket: &str) -> Result<bool> {
+        Ok(self.version(ticket)?.is_some())
+    }
+
+    fn publish(&self, ticket: &str, name: &str) -> Result<bool> {
+        let rename = || {
+            let renamed = unless_absent(fs::rename(self.locate(ticket), self.locate(name)))?;
+            // `settle` syncs only the folder itself.
+            if let (Some(()), Some((inner, _))) = (renamed, name.rsplit_once('/')) {
+                sync_folder(&self.locate(inner))?;
+            }
+            Ok(renamed.is_some())
+        };
+        rename().map_err(self.about("write", name))
     }
 
     fn remove(&self, name: &str) -> Result<()> {
-        let path = self.locate(name);
-        match fs::remove_file(&path) {
-            Err(cause) if cause.kind() != ErrorKind::NotFound => {
-                Err(Error::io(format_args!("remove the earlier shard {}", path.display()), &cause))
-            }
-            _ => Ok(()),
-        }
+        unless_absent(fs::remove_file(self.locate(name))).map(drop).map_err(self.about("remove", name))
     }
 
     fn settle(&self) -> Result<()> {
-        match File::open(self.folder()).and_then(|folder| folder.sync_all()) {
-            // Some network file systems can't sync a folder.
-            Err(cause) if matches!(cause.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => Ok(()),
-            synced => synced.map_err(self.failure("sync the folder")),
-        }
+        unless_absent(sync_folder(self.folder())).map(drop).map_err(self.failure("sync the folder"))
     }
+
+    fn sweep(&self, kept: &HashSet<&str>) -> Result<()> {
+        let Some(owner) = &self.owner else { return Ok(()) };
+        for (path, _) in self.workplaces().filter(|(_, run)| owner.follows(run)) {
+            let tickets = fs::read_dir(&path).into_iter().flatten().flatten().map(|file| ticket_of(&file.path()));
+            tickets.filter(|ticket| !kept.contains(ticket.as_str())).try_for_each(|ticket| self.remove(&ticket))?;
+            // It stays if it holds files that are kept.
+            fs::remove_dir(path).ok();
+        }
+        Ok(())
+    }
+
+    fn concurrency(&self) -> (usize, usize) {
+        (CONCURRENT_SYNCS, 1)
+    }
+}
+
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    match File::open(folder).and_then(|folder| folder.sync_all()) {
+        // Some network file systems can't sync a folder.
+        Err(cause) if matches!(cause.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => Ok(()),
+        synced => synced,
+    }
+}
+
+/// The path of an unfinished file within the output's folder.
+fn ticket_of(file: &Path) -> String {
+    file.iter().skip(file.iter().count().saturating_sub(2)).collect::<PathBuf>().to_string_lossy().into_owned()
 }
 
 /// The canonical path that a folder has, or will have once it is created.
@@ -192,9 +263,18 @@ fn resolve(folder: &Path) -> PathBuf {
 }
 
 /// A file that holds a descriptor and a buffer only between a write and the next flush.
-struct LocalUpload {
+pub(super) struct LocalUpload {
     path: PathBuf,
     open: Option<BufWriter<File>>,
+    is_finished: bool,
+}
+
+impl Drop for LocalUpload {
+    fn drop(&mut self) {
+        if !self.is_finished {
+            fs::remove_file(&self.path).ok();
+        }
+    }
 }
 
 impl LocalUpload {
@@ -222,10 +302,10 @@ impl Write for LocalUpload {
 }
 
 impl Upload for LocalUpload {
-    fn finish(&mut self) -> io::Result<String> {
+    fn finish(&mut self, _name: Option<&str>) -> io::Result<String> {
         self.reopen()?.sync_data()?;
-        let in_folder: PathBuf = self.path.iter().skip(self.path.iter().count() - 2).collect();
-        Ok(in_folder.to_string_lossy().into_owned())
+        self.is_finished = true;
+        Ok(ticket_of(&self.path))
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod commit;
 mod compression;
+mod container;
 mod csv;
 mod destination;
 mod format;
@@ -13,6 +14,7 @@ mod local;
 mod naming;
 mod parquet;
 mod shards;
+mod staged;
 mod standard_output;
 mod storage;
 #[cfg(test)]
@@ -23,12 +25,10 @@ mod writer;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use penstock_plan::{Demand, Error, Flow, Result, Shape, Sink, Staged, Worker, Writer};
+use penstock_plan::{Attempt, Commit, Demand, Error, Flow, Hidden, Result, Shape, Sink, Staged, Use, Worker, Writer};
 
 use destination::Destination;
 use format::Format;
-use local::LocalFolder;
-use naming::ShardNames;
 use shards::Shards;
 use standard_output::StandardOutput;
 use windows::WindowSource;
@@ -89,11 +89,12 @@ impl FileSink {
         check_path(&options.path)?;
         let format = Arc::new(Format::new(&shape.fields, &options)?);
         let (target, windows, destination): (_, _, Arc<dyn Destination>) = match options.path.as_str() {
-            "-" | "/dev/stdout" => ("standard output", None, Arc::new(StandardOutput::new(format.clone(), job))),
+            "-" | "/dev/stdout" => {
+                let out = StandardOutput::new(Box::new(std::io::stdout()), format.clone(), shape, job);
+                ("standard output", None, Arc::new(out))
+            }
             path => {
-                let (folder, names) = ShardNames::new(&options)?;
-                let storage = Box::new(LocalFolder::new(folder, names.prefix()));
-                let shards = Shards::new(storage, names, format.clone(), job, options.keep_earlier);
+                let shards = Shards::new(&options, format.clone(), job, shape.sorted)?;
                 (path, WindowSource::of(shape).filter(|_| job == Flow::Unbounded), Arc::new(shards))
             }
         };
@@ -122,7 +123,19 @@ impl Sink for FileSink {
     }
 
     fn demand(&self) -> Demand {
-        self.demand.clone()
+        let mut demand = self.demand.clone();
+        if self.destination.sorts_chunks() {
+            demand.add(Hidden::Order.name(), Use::Carried);
+        }
+        demand
+    }
+
+    fn expect_checkpoints(&mut self) {
+        Arc::get_mut(&mut self.destination).into_iter().for_each(Destination::expect_checkpoints);
+    }
+
+    fn start(&mut self, attempt: &Attempt) -> Result<()> {
+        Arc::get_mut(&mut self.destination).ok_or_else(|| Error::internal("a sink was opened early"))?.start(attempt)
     }
 
     fn open(&self, worker: Worker) -> Result<Box<dyn Writer>> {
@@ -130,19 +143,24 @@ impl Sink for FileSink {
         Ok(Box::new(FileWriter::new(self.format.clone(), self.windows, self.destination.clone(), worker)))
     }
 
+    fn seal(&self) -> Result<()> {
+        self.destination.seal()
+    }
+
     fn stage(&self) -> Result<Staged> {
         self.destination.stage()
     }
 
-    fn start(&mut self, attempt: &penstock_plan::Attempt) -> Result<()> {
-        if attempt.host.count > 1 {
-            return Err(Error::pipeline("files can't be written by several hosts"));
-        }
-        Ok(())
+    fn commit(&self, commit: Commit<'_>) -> Result<()> {
+        self.destination.commit(commit)
     }
 
-    fn commit(&self, commit: penstock_plan::Commit<'_>) -> Result<()> {
-        self.destination.commit(Staged(commit.staged.iter().flat_map(|staged| staged.0.clone()).collect()))
+    fn sweep(&self, kept: &[Staged]) -> Result<()> {
+        self.destination.sweep(kept)
+    }
+
+    fn needs_one_host(&self) -> bool {
+        self.destination.needs_one_host()
     }
 
     fn replaces(&self, file: &Path) -> bool {

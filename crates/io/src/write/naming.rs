@@ -1,7 +1,6 @@
 //! The names of shards, and which names in a folder are those of earlier ones.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
 
 use penstock_model::{Micros, Window, time};
 use penstock_plan::{Error, Result};
@@ -92,7 +91,7 @@ pub(super) struct ShardNames {
 
 impl ShardNames {
     /// Gives the folder too.
-    pub fn new(options: &WriteOptions) -> Result<(PathBuf, Self)> {
+    pub fn new(options: &WriteOptions) -> Result<(String, Self)> {
         let template = options.shard_name_template.as_deref().unwrap_or(DEFAULT_TEMPLATE);
         let suffix = options.file_name_suffix.as_deref().unwrap_or_default();
         let (subfolder, template) = split_after_folder(template);

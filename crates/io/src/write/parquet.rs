@@ -8,8 +8,11 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::arrow::{ArrowSchemaConverter, add_encoded_arrow_schema_to_metadata};
 use parquet::basic::{Compression, Encoding, Type as PhysicalType};
+use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::ParquetError;
+use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesPtr};
+use parquet::file::reader::ChunkReader;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{SchemaDescriptor, TypePtr};
 use penstock_plan::types::{self, ANY, TEXT};
@@ -178,13 +181,40 @@ pub(super) fn append(
     file.flush()
 }
 
+/// Appends the numbered row groups of another file, as they are.
+pub(super) fn copy_row_groups(
+    file: &mut SerializedFileWriter<impl Write + Send>,
+    source: &impl ChunkReader,
+    numbers: impl Iterator<Item = u64>,
+) -> io::Result<()> {
+    let footer = ParquetMetaDataReader::new().parse_and_finish(source).map_err(into_io)?;
+    for number in numbers {
+        let stored = footer.row_groups().get(number as usize).ok_or(io::ErrorKind::UnexpectedEof)?;
+        let mut group = file.next_row_group().map_err(into_io)?;
+        for column in stored.columns() {
+            let column = ColumnCloseResult {
+                bytes_written: column.compressed_size() as u64,
+                rows_written: stored.num_rows() as u64,
+                metadata: column.clone(),
+                bloom_filter: None,
+                column_index: None,
+                offset_index: None,
+            };
+            group.append_column(source, column).map_err(into_io)?;
+        }
+        group.close().map_err(into_io)?;
+        file.flush()?;
+    }
+    Ok(())
+}
+
 pub(super) fn close(file: &mut SerializedFileWriter<impl Write + Send>) -> io::Result<()> {
     file.finish().map_err(into_io)?;
     file.flush()
 }
 
 /// Takes out the I/O error that the library wrapped, since a full disk and a closed pipe are told by its kind.
-fn into_io(error: ParquetError) -> io::Error {
+pub(super) fn into_io(error: ParquetError) -> io::Error {
     match error {
         ParquetError::External(cause) => cause.downcast().map_or_else(io::Error::other, |cause| *cause),
         other => io::Error::other(other),

@@ -1,126 +1,129 @@
 //! Files that appear at a commit.
 
-use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
+use std::collections::btree_map;
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::thread;
 
 use penstock_model::{Micros, time};
-use penstock_plan::{Error, Flow, Result, Staged};
+use penstock_plan::{Attempt, Commit, Error, Flow, Result, Staged};
 
-use super::commit::Commit;
+use super::WriteOptions;
+use super::commit::{Replacement, publish};
 use super::destination::{Address, Destination, SharedContainer, lock};
 use super::format::Format;
 use super::naming::ShardNames;
-use super::storage::Storage;
+use super::staged::{Entries, Entry, Journal, Part, Rolled, changed, missing, to_json};
+use super::storage::{self, Owner, Purpose, Storage, concurrently};
 
 pub(super) struct Shards {
     state: Mutex<State>,
     storage: Box<dyn Storage>,
+    folder: String,
     names: ShardNames,
     format: Arc<Format>,
     /// Each commit adds files under new names. Otherwise the one commit replaces the earlier shards.
     rolls: bool,
     /// Nothing is created until a row comes.
     lazy: bool,
-    /// Tells this sink's rolled files from those that another commits in the same microsecond.
+    /// Each worker's rows come after those of the worker before, so they are not dealt round the shards.
+    sorted: bool,
+    /// Tells this sink's rolled files from those that another sink, host or run names in the same microsecond.
     run: u32,
 }
 
 #[derive(Default)]
 struct State {
-    unfinished: BTreeMap<Address, SharedContainer>,
-    /// When files were last staged.
-    stamp: Option<Micros>,
+    /// The files that writers append to.
+    open: BTreeMap<Address, SharedContainer>,
+    sealed: Vec<Sealed>,
+    /// The time in the last rolled file's name.
+    stamp: Micros,
+    needs_journal: bool,
+    /// Until it has staged, a run can only be asked to finish the commit of the run before.
+    has_staged: bool,
+    /// The number of the last commit that it began, and of the last that it finished.
+    begun: Option<u64>,
+    finished: Option<u64>,
 }
 
-/// How many files are synced at once. A file system serves syncs that wait together with one flush of the disk.
-const CONCURRENT_SYNCS: usize = 32;
-
-type Named = Vec<(String, SharedContainer)>;
+struct Sealed {
+    slot: usize,
+    /// A part has none.
+    name: Option<String>,
+    file: SharedContainer,
+}
 
 impl Shards {
-    pub fn new(
-        storage: Box<dyn Storage>,
-        names: ShardNames,
-        format: Arc<Format>,
-        job: Flow,
-        keep_earlier: bool,
-    ) -> Self {
-        let (rolls, run) = (keep_earlier || job == Flow::Unbounded, RandomState::new().hash_one(()) as u32);
-        Self { state: Mutex::default(), storage, names, format, rolls, lazy: keep_earlier, run }
+    pub fn new(options: &WriteOptions, format: Arc<Format>, job: Flow, sorted: bool) -> Result<Self> {
+        let (folder, names) = ShardNames::new(options)?;
+        let rolls = options.keep_earlier || job == Flow::Unbounded;
+        Ok(Self {
+            state: Mutex::default(),
+            storage: storage::at(&folder, names.prefix(), None)?,
+            folder,
+            names,
+            format,
+            rolls,
+            lazy: options.keep_earlier,
+            sorted: sorted && !rolls,
+            run: RandomState::new().hash_one(()) as u32,
+        })
     }
 
-    fn begin(&self) -> Result<SharedContainer> {
-        let label = self.storage.locate(self.names.prefix()).display().to_string();
-        Ok(Arc::new(Mutex::new(self.format.begin(self.storage.upload()?, label)?)))
+    fn label(&self) -> String {
+        self.storage.locate(self.names.prefix()).display().to_string()
     }
 
-    /// Takes the files that no writer holds any more.
-    fn take_rolled(&self) -> Result<Named> {
-        let mut state = lock(&self.state)?;
-        let ready: Vec<_> = state.unfinished.extract_if(.., |_, shard| Arc::strong_count(shard) == 1).collect();
-        let mut named = Vec::new();
-        for group in ready.chunk_by(|(one, _), (next, _)| (one.interval, one.window) == (next.interval, next.window)) {
-            let stamp = time::now().max(state.stamp.map_or(0, |last| last + 1));
-            state.stamp = Some(stamp);
-            for (index, (address, shard)) in group.iter().enumerate() {
-                named.push((self.names.rolled(address.window, stamp, self.run, index, group.len()), shard.clone()));
-            }
+    fn layout(&self) -> String {
+        format!("{} as {}", self.label(), self.format.signature())
+    }
+
+    fn finish(&self, Sealed { slot, name, file }: &Sealed) -> Result<Entry> {
+        let mut file = lock(file)?;
+        let ticket = file.finish(name.as_deref())?;
+        Ok(match name.clone() {
+            Some(name) => Entry::File(Rolled { folder: self.folder.clone(), ticket, name }),
+            None => Entry::Part(Part { ticket, slot: *slot, span: file.span() }),
+        })
+    }
+
+    fn begin_journal(&self) -> Result<Entry> {
+        let mut upload = self.storage.upload(Purpose::Part)?;
+        let ticket = upload.finish(None).map_err(|cause| Error::io(format_args!("write {}", self.label()), &cause))?;
+        Ok(Entry::Journal(Journal { ticket, layout: self.layout() }))
+    }
+
+    /// The entries of a checkpoint, unless its parts would not fit those that this sink writes.
+    fn decode(&self, staged: &[Staged]) -> Result<Entries> {
+        let entries = Entries::decode(staged)?;
+        match entries.journals.first() {
+            Some(journal) if journal.layout != self.layout() => Err(changed(&journal.layout)),
+            _ => Ok(entries),
         }
-        Ok(named)
     }
 
-    /// Takes all of a bounded job's files, with empty ones to make up their number.
-    fn take_all(&self) -> Result<Named> {
-        let mut state = lock(&self.state)?;
-        if state.stamp.replace(time::now()).is_some()
-            || state.unfinished.values().any(|shard| Arc::strong_count(shard) > 1)
-        {
-            return Err(Error::internal(
-                "a bounded job's files were staged twice, or before their writers had flushed",
-            ));
+    fn publish_rolled(&self, files: &[Rolled], is_repeat: bool) -> Result<()> {
+        for files in files.chunk_by(|one, next| one.folder == next.folder) {
+            let named: Vec<_> = files.iter().map(|file| (file.ticket.clone(), file.name.clone())).collect();
+            publish(&*storage::at(&files[0].folder, "", None)?, &named, is_repeat)?;
         }
-        let mut shards: Vec<_> = std::mem::take(&mut state.unfinished).into_values().collect();
-        if !shards.is_empty() || self.format.has_empty_file() {
-            while shards.len() < self.names.count().unwrap_or(1) {
-                shards.push(self.begin()?);
-            }
-        }
-        let count = shards.len();
-        Ok(shards.into_iter().enumerate().map(|(index, shard)| (self.names.shard(index, count), shard)).collect())
+        Ok(())
     }
-
-    fn outdated(&self, new: &Named) -> Result<Vec<String>> {
-        self.storage.prepare()?;
-        let new: HashSet<&String> = new.iter().map(|(name, _)| name).collect();
-        let mut earlier = self.names.earlier_shards(&self.storage.list()?);
-        earlier.retain(|name| !new.contains(name));
-        Ok(earlier)
-    }
-}
-
-/// Waits until closed files are durable, and gives each one's ticket and name.
-fn finish_all(shards: &[(String, SharedContainer)]) -> Result<Vec<(String, String)>> {
-    let finish = |share: &[(String, SharedContainer)]| -> Result<Vec<_>> {
-        share.iter().map(|(name, shard)| Ok((lock(shard)?.finish()?, name.clone()))).collect()
-    };
-    thread::scope(|scope| {
-        let mut shares = shards.chunks(shards.len().div_ceil(CONCURRENT_SYNCS).max(1));
-        let own = shares.next().unwrap_or_default();
-        let start = |share| thread::Builder::new().spawn_scoped(scope, move || finish(share));
-        let others = shares.map(start).collect::<Result<Vec<_>, _>>();
-        let mut finished = finish(own)?;
-        for other in others.map_err(|cause| Error::io("start a thread", &cause))? {
-            finished.extend(other.join().map_err(|_| Error::internal("a thread that synced files failed"))??);
-        }
-        Ok(finished)
-    })
 }
 
 impl Destination for Shards {
+    fn start(&mut self, attempt: &Attempt) -> Result<()> {
+        if attempt.is_checkpointed {
+            // Two sinks of a job may differ only in their suffixes.
+            let label = format!("{}-{:08x}", attempt.job, crc32fast::hash(self.names.shard(0, 1).as_bytes()));
+            self.storage = storage::at(&self.folder, self.names.prefix(), Some(Owner { label, epoch: attempt.epoch }))?;
+            lock(&self.state)?.needs_journal = !self.rolls && attempt.host.index == 0;
+        }
+        Ok(())
+    }
+
     fn open(&self) -> Result<()> {
         if self.lazy {
             return Ok(());
@@ -131,32 +134,75 @@ impl Destination for Shards {
     }
 
     fn shard_count(&self) -> Option<usize> {
-        self.names.count()
+        self.names.count().filter(|_| !self.sorted)
     }
 
-    fn container(&self, mut address: Address) -> Result<SharedContainer> {
-        if !self.rolls {
-            address.interval = 0;
-        }
-        Ok(match lock(&self.state)?.unfinished.entry(address) {
-            Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(new) => new.insert(self.begin()?).clone(),
+    fn container(&self, address: Address) -> Result<SharedContainer> {
+        Ok(match lock(&self.state)?.open.entry(address) {
+            btree_map::Entry::Occupied(known) => known.get().clone(),
+            btree_map::Entry::Vacant(new) => {
+                let upload = self.storage.upload(if self.rolls { Purpose::Rolled } else { Purpose::Part })?;
+                new.insert(Arc::new(Mutex::new(self.format.begin(upload, self.label())?))).clone()
+            }
         })
     }
 
-    fn stage(&self) -> Result<Staged> {
-        let shards = if self.rolls { self.take_rolled()? } else { self.take_all()? };
-        let removed = if self.rolls { Vec::new() } else { self.outdated(&shards)? };
-        // All are on their way to the disk before the first is waited for.
-        for (name, shard) in &shards {
-            self.storage.check_name(name)?;
-            lock(shard)?.close()?;
+    fn seal(&self) -> Result<()> {
+        let mut state = lock(&self.state)?;
+        let files: Vec<_> = std::mem::take(&mut state.open).into_iter().collect();
+        for group in files.chunk_by(|(one, _), (next, _)| one.window == next.window) {
+            state.stamp = time::now().max(state.stamp + 1);
+            for (index, (address, file)) in group.iter().enumerate() {
+                let name =
+                    self.rolls.then(|| self.names.rolled(address.window, state.stamp, self.run, index, group.len()));
+                state.sealed.push(Sealed { slot: address.slot, name, file: file.clone() });
+            }
         }
-        Ok(Commit { published: finish_all(&shards)?, removed }.into())
+        Ok(())
     }
 
-    fn commit(&self, staged: Staged) -> Result<()> {
-        Commit::try_from(staged)?.apply(&*self.storage)
+    fn stage(&self) -> Result<Staged> {
+        let (sealed, needs_journal) = {
+            let mut state = lock(&self.state)?;
+            state.has_staged = true;
+            (std::mem::take(&mut state.sealed), std::mem::take(&mut state.needs_journal))
+        };
+        // All are on their way to the disk before the first is waited for.
+        for Sealed { name, file, .. } in &sealed {
+            name.iter().try_for_each(|name| self.storage.check_name(name))?;
+            lock(file)?.close()?;
+        }
+        let mut entries = concurrently(self.storage.concurrency().0, &sealed, |sealed| self.finish(sealed))?;
+        entries.extend(needs_journal.then(|| self.begin_journal()).transpose()?);
+        if !entries.is_empty() {
+            self.storage.settle_uploads()?;
+        }
+        entries.iter().map(to_json).collect::<Result<_>>().map(Staged)
+    }
+
+    fn commit(&self, commit: Commit<'_>) -> Result<()> {
+        let number = Some(commit.number);
+        let is_repeat = match &mut *lock(&self.state)? {
+            state if state.finished >= number => return Ok(()),
+            state => std::mem::replace(&mut state.begun, number) == number || !state.has_staged,
+        };
+        let entries = self.decode(commit.staged)?;
+        if self.rolls {
+            self.publish_rolled(&entries.files, is_repeat)?;
+        } else {
+            Replacement { storage: &*self.storage, names: &self.names, format: &self.format }
+                .commit(entries, is_repeat)?;
+        }
+        lock(&self.state)?.finished = number;
+        Ok(())
+    }
+
+    fn sweep(&self, kept: &[Staged]) -> Result<()> {
+        let kept = self.decode(kept)?;
+        let tickets: Vec<&str> = kept.tickets().collect();
+        let find = |ticket: &&str| self.storage.version(ticket)?.ok_or_else(|| missing(&self.storage.locate(ticket)));
+        concurrently(self.storage.concurrency().1, &tickets, find)?;
+        self.storage.sweep(&tickets.into_iter().collect())
     }
 
     fn replaces(&self, file: &Path) -> bool {

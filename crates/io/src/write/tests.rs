@@ -25,7 +25,7 @@ fn numbers(range: std::ops::Range<i64>) -> RecordBatch {
 }
 
 fn shape_of(batch: &RecordBatch) -> Shape {
-    Shape::of_source(batch.schema().fields().clone(), Flow::Batch, false)
+    Shape { ordered: false, ..Shape::of_source(batch.schema().fields().clone(), Flow::Batch, false) }
 }
 
 fn options(folder: &TempDir, format: WriteFormat) -> WriteOptions {
@@ -51,8 +51,13 @@ fn write_with(sink: &FileSink, batches: &[RecordBatch]) {
     }
 }
 
+fn stage(sink: &FileSink) -> Staged {
+    sink.seal().unwrap();
+    sink.stage().unwrap()
+}
+
 fn commit(sink: &FileSink) {
-    sink.commit(penstock_plan::Commit { number: 1, staged: &[sink.stage().unwrap()] }).unwrap();
+    sink.commit(Commit { number: 1, staged: &[stage(sink)] }).unwrap();
 }
 
 fn run(options: WriteOptions, batches: &[RecordBatch]) {

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::UInt64Type;
 use penstock_model::Window;
-use penstock_plan::{BATCH_ROWS, Result, Worker, Writer};
+use penstock_plan::{BATCH_ROWS, Hidden, Result, Worker, Writer};
 
 use super::destination::{Address, Destination, SharedContainer, lock};
 use super::format::{ChunkEncoder, Format};
@@ -26,7 +27,7 @@ impl FileWriter {
         worker: Worker,
     ) -> Self {
         let appender =
-            Appender { encoder: format.encoder(), held: BTreeMap::new(), destination, worker, interval: 0, chunks: 0 };
+            Appender { encoder: format.encoder(), held: BTreeMap::new(), destination, worker, order: None, chunks: 0 };
         Self { format, by_window: windows.map(ByWindow::new), appender }
     }
 
@@ -44,13 +45,18 @@ impl FileWriter {
 impl Writer for FileWriter {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let visible = self.format.visible(batch)?;
+        if self.appender.destination.sorts_chunks() {
+            let first = Hidden::Order.of(batch)?.as_primitive::<UInt64Type>().value(0);
+            // Other workers' rows may belong between this batch and the next. Row groups that small would be useless.
+            return self.appender.write_at(&visible, first, self.format.is_lines());
+        }
         let Some(by_window) = &mut self.by_window else { return self.appender.write(&visible) };
         by_window.push(batch, visible)?;
         if by_window.is_full() { self.write_windows() } else { Ok(()) }
     }
 
     fn end_step(&mut self) -> Result<()> {
-        if self.appender.destination.is_immediate() && self.format.is_lines() {
+        if self.appender.destination.shows_each_step() && self.format.is_lines() {
             self.appender.append(None)
         } else {
             Ok(())
@@ -61,7 +67,6 @@ impl Writer for FileWriter {
         self.write_windows()?;
         self.appender.append(None)?;
         self.appender.held.clear();
-        self.appender.interval += 1;
         Ok(())
     }
 }
@@ -73,7 +78,8 @@ struct Appender {
     held: BTreeMap<Address, SharedContainer>,
     destination: Arc<dyn Destination>,
     worker: Worker,
-    interval: u64,
+    /// The place in the input of the first row that the encoder holds, if the destination wants it.
+    order: Option<u64>,
     chunks: usize,
 }
 
@@ -91,6 +97,13 @@ impl Appender {
         Ok(())
     }
 
+    /// Writes rows that have this place in the input.
+    fn write_at(&mut self, batch: &RecordBatch, order: u64, ends_chunk: bool) -> Result<()> {
+        self.order.get_or_insert(order);
+        self.encoder.push(batch)?;
+        if ends_chunk || self.encoder.is_full() { self.append(None) } else { Ok(()) }
+    }
+
     fn encode(&mut self, batch: &RecordBatch, window: Option<Window>) -> Result<()> {
         self.encoder.push(batch)?;
         if self.encoder.is_full() { self.append(window) } else { Ok(()) }
@@ -102,11 +115,11 @@ impl Appender {
         let slot =
             self.destination.shard_count().map_or(self.worker.index, |count| (self.worker.index + self.chunks) % count);
         self.chunks += 1;
-        let address = Address { interval: self.interval, window, slot };
+        let address = Address { window, slot };
         let container = match self.held.entry(address) {
             Entry::Occupied(held) => held.into_mut(),
             Entry::Vacant(new) => new.insert(self.destination.container(address)?),
         };
-        lock(container)?.append(chunk)
+        lock(container)?.append(chunk, self.order.take().unwrap_or_default())
     }
 }

@@ -31,10 +31,10 @@ fn a_commit_replaces_the_earlier_shards_and_nothing_else() {
     touch(&folder, &["out-00000-of-00001", "out-00002-of-00003"]);
     let sink = sink(options(&folder, WriteFormat::Text));
     write_with(&sink, &[numbers(7..8)]);
-    let staged = sink.stage().unwrap();
+    let staged = stage(&sink);
     assert_eq!(contents(&folder), ["earlier"; 7]);
     for _ in 0..2 {
-        sink.commit(penstock_plan::Commit { number: 1, staged: std::slice::from_ref(&staged) }).unwrap();
+        sink.commit(Commit { number: 1, staged: std::slice::from_ref(&staged) }).unwrap();
         assert_eq!(contents(&folder), ["earlier", "7\n", "earlier", "earlier", "earlier", "earlier"]);
     }
     assert!(others.iter().all(|name| folder.path().join(name).exists()));
@@ -62,7 +62,7 @@ fn a_job_that_does_not_commit_leaves_only_the_earlier_output() {
     touch(&folder, &["out-00000-of-00001"]);
     let sink = sink(options(&folder, CSV));
     write_with(&sink, &[numbers(0..9)]);
-    sink.stage().unwrap();
+    stage(&sink);
     drop(sink);
     assert_eq!((names(&folder).len(), contents(&folder)), (1, vec!["earlier".into()]));
 }

@@ -17,14 +17,14 @@ fn each_commit_of_a_stream_adds_what_was_flushed_before_it_and_no_more() {
     let [mut one, mut other] = [0, 1].map(|index| sink.open(Worker { index, count: 2 }).unwrap());
     one.write(&numbers(1..2)).unwrap();
     one.flush().unwrap();
-    one.write(&numbers(0..300_000)).unwrap();
     other.write(&numbers(2..3)).unwrap();
     other.flush().unwrap();
-    commit(&sink);
-    commit(&sink);
+    sink.seal().unwrap();
+    one.write(&numbers(0..300_000)).unwrap();
+    sink.commit(Commit { number: 1, staged: &[sink.stage().unwrap()] }).unwrap();
     assert_eq!(contents(&folder), ["n\n1\n2\n"]);
     one.flush().unwrap();
-    commit(&sink);
+    sink.commit(Commit { number: 2, staged: &[stage(&sink)] }).unwrap();
     assert_eq!(contents(&folder).iter().map(|text| text.lines().count()).collect::<Vec<_>>(), [3, 300_001]);
 }
 
@@ -84,11 +84,10 @@ impl Write for Pipe {
 impl Pipe {
     fn sink(&self, format: WriteFormat, job: Flow) -> FileSink {
         let options = WriteOptions { path: "-".into(), ..options(&TempDir::new().unwrap(), format) };
-        let sink = FileSink::new(&shape_of(&numbers(0..1)), options, job).unwrap();
-        FileSink {
-            destination: Arc::new(StandardOutput::through(Box::new(self.clone()), sink.format.clone(), job)),
-            ..sink
-        }
+        let shape = shape_of(&numbers(0..1));
+        let sink = FileSink::new(&shape, options, job).unwrap();
+        let destination = Arc::new(StandardOutput::new(Box::new(self.clone()), sink.format.clone(), &shape, job));
+        FileSink { destination, ..sink }
     }
 
     fn shown(&self) -> Vec<u8> {
@@ -101,10 +100,9 @@ fn standard_output_shows_a_batch_once_at_its_commit_and_a_stream_at_each_step() 
     let pipe = Pipe::default();
     let sink = pipe.sink(CSV, Flow::Batch);
     write_with(&sink, &[numbers(0..1), numbers(1..2)]);
-    let staged = sink.stage().unwrap();
+    let staged = stage(&sink);
     assert_eq!(pipe.shown(), b"");
-    (0..2)
-        .for_each(|_| sink.commit(penstock_plan::Commit { number: 1, staged: std::slice::from_ref(&staged) }).unwrap());
+    (0..2).for_each(|_| sink.commit(Commit { number: 1, staged: std::slice::from_ref(&staged) }).unwrap());
     assert_eq!(pipe.shown(), b"n\n0\n1\n");
 
     let pipe = Pipe::default();
