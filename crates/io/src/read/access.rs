@@ -11,6 +11,9 @@ use std::{error, fmt};
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use penstock_plan::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+use super::stamp::Stamp;
 
 /// How a source's bytes become text, and how many have been read.
 #[derive(Clone, Debug, Default)]
@@ -33,6 +36,11 @@ impl Access {
         Ok(Self { encoding: encoding.map(find).transpose()?.filter(|found| *found != UTF_8), read: Arc::default() })
     }
 
+    /// The name of its encoding.
+    pub fn encoding(&self) -> &'static str {
+        self.encoding.unwrap_or(UTF_8).name()
+    }
+
     /// The same access, with its own count.
     pub fn uncounted(&self) -> Self {
         Self { encoding: self.encoding, read: Arc::default() }
@@ -48,13 +56,44 @@ impl Access {
 }
 
 /// A file that was found.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stored {
+    #[serde(with = "any_path")]
     pub path: PathBuf,
-    pub size: u64,
+    pub stamp: Stamp,
+}
+
+/// Stores a path as text, or as bytes if it is not UTF-8.
+mod any_path {
+    use std::ffi::OsString;
+    use std::path::{Path, PathBuf};
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    #[derive(Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Spelling {
+        Text(String),
+        Bytes(OsString),
+    }
+
+    pub fn serialize<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
+        OsString::from(path).into_string().map_or_else(Spelling::Bytes, Spelling::Text).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
+        Ok(match Spelling::deserialize(from)? {
+            Spelling::Text(text) => text.into(),
+            Spelling::Bytes(bytes) => bytes.into(),
+        })
+    }
 }
 
 impl Stored {
+    pub fn is_compressed(&self) -> bool {
+        Compression::of(&self.path).is_some()
+    }
+
     /// Opens it for reading at any place, as it is stored.
     pub fn open(&self) -> io::Result<File> {
         File::open(&self.path)
@@ -115,8 +154,8 @@ impl Input {
         Self { origin, name: name.into(), compression, access: access.clone(), sniffs: !is_live }
     }
 
-    /// Follows its file to a new path.
-    pub fn rename(&mut self, file: &Stored) {
+    /// Follows its file to a new path or size.
+    pub fn follow(&mut self, file: &Stored) {
         (self.origin, self.name) = (Origin::Stored(file.clone()), file.path.to_string_lossy().into());
     }
 
@@ -127,7 +166,7 @@ impl Input {
 
     /// Its size when it was found, if it is a file.
     pub fn size(&self) -> Option<u64> {
-        if let Origin::Stored(file) = &self.origin { Some(file.size) } else { None }
+        if let Origin::Stored(file) = &self.origin { Some(file.stamp.size) } else { None }
     }
 
     pub fn is_compressed(&self) -> bool {
@@ -146,7 +185,7 @@ impl Input {
                     file.seek(SeekFrom::Start(offset))?;
                     return Ok(counted(file));
                 }
-                if stored.size == 0 && file.metadata()?.len() == 0 && self.compression.is_some() {
+                if stored.stamp.size == 0 && file.metadata()?.len() == 0 && self.compression.is_some() {
                     return Ok(Box::new(io::empty()));
                 }
                 counted(file)

@@ -13,9 +13,10 @@ use penstock_plan::{Flow, Progress, Result};
 use super::EventTime;
 use super::access::Stored;
 use super::chunk::Chunk;
-use super::cursor::Piece;
+use super::cursor::{Cursor, Piece};
 use super::partitions::{Pace, Partitions};
 use super::pipe::Pipe;
+use super::position::{Bookmark, Part, Position};
 use super::survey::Opener;
 use super::watch::Watcher;
 
@@ -23,14 +24,15 @@ use super::watch::Watcher;
 const MOST_FILES_IN_STEP: usize = 32;
 /// How often the watermark of an idle source moves.
 const IDLE_TICK: Duration = Duration::from_millis(250);
-/// How many bits of a row's order are its offset, when the number of files is not known.
+/// How many bits of a row's order are its offset; the rest are its file's number. A watched path gets more files.
+const OFFSET_BITS: u32 = 42;
 const WATCHED_OFFSET_BITS: u32 = 38;
 
 /// Where the input comes from.
 pub enum Supply<'a> {
-    Files(&'a [Stored], &'a Opener),
-    Watched(Watcher),
-    Pipe(Pipe),
+    Files(&'a [(Stored, Part)], &'a Opener),
+    Watched(Box<Watcher>),
+    Pipe(Box<Pipe>),
 }
 
 /// What came of asking for a piece.
@@ -68,6 +70,8 @@ impl Readers {
 
 struct State {
     partitions: Partitions,
+    /// Parts with nothing left to hand out, of which workers may still have row groups in hand.
+    closing: Vec<(Part, Cursor)>,
     watcher: Option<Watcher>,
     /// Until the pipe has ended.
     pipe: Option<Receiver<Chunk>>,
@@ -84,19 +88,34 @@ struct State {
     is_draining: bool,
 }
 
+impl State {
+    /// Takes back a cursor that has nothing more to hand out.
+    fn retire(&mut self, id: u64, cursor: Cursor) {
+        let Some((path, part, watermark)) = self.partitions.finish(id) else { return };
+        if let Some(watcher) = &mut self.watcher {
+            return watcher.rest(&path, cursor, watermark);
+        }
+        self.closing.push((part, cursor));
+        self.closing.retain(|(_, cursor)| !cursor.bookmark().begun.is_empty());
+    }
+}
+
 /// Divides a source's input among its readers.
 pub struct Board {
     flow: Flow,
     max_delay: Micros,
     idle_after: Option<Duration>,
     offset_bits: u32,
+    /// The number of a pipe, which comes after those of earlier runs.
+    pipe_number: u64,
     state: Mutex<State>,
     cursor_returned: Condvar,
     readers: Arc<Readers>,
 }
 
 impl Board {
-    pub fn new(supply: Supply, flow: Flow, event_time: Option<&EventTime>) -> Result<Self> {
+    /// Takes the times, and a pipe's number, from where `earlier` runs had got to.
+    pub fn new(supply: Supply, flow: Flow, event_time: Option<&EventTime>, earlier: &Position) -> Result<Self> {
         let max_delay = event_time.map_or(0, |event_time| event_time.max_delay);
         let pace = match (&supply, flow) {
             _ if event_time.is_none() => Pace::InOrder,
@@ -106,23 +125,27 @@ impl Board {
         };
         let mut state = State {
             partitions: Partitions::new(pace, max_delay),
+            closing: Vec::new(),
             watcher: None,
             pipe: None,
             pipe_stop: None,
             step: 0,
             overall: WatermarkEstimator::new(max_delay),
-            watermark: BEGINNING,
+            watermark: earlier.watermark,
             backlog: false,
             quiet: None,
             is_draining: false,
         };
+        state.overall.observe(&[earlier.newest], earlier.newest);
         let (readers, mut offset_bits) = (Arc::new(Readers::default()), WATCHED_OFFSET_BITS);
         match supply {
             Supply::Files(files, opener) => {
-                files.iter().for_each(|file| state.partitions.add(file.path.clone(), opener.cursor(file)));
-                (state.backlog, offset_bits) = (files.len() > 1, (files.len() as u64 | 1).leading_zeros());
+                for (file, part) in files {
+                    state.partitions.add(file.path.clone(), part.clone(), opener.cursor_at(file, part));
+                }
+                (state.backlog, offset_bits) = (files.len() > 1, OFFSET_BITS);
             }
-            Supply::Watched(watcher) => state.watcher = Some(watcher),
+            Supply::Watched(watcher) => state.watcher = Some(*watcher),
             Supply::Pipe(pipe) => {
                 let readers = readers.clone();
                 (state.pipe, state.pipe_stop) = Some(pipe.start(move || readers.wake())?).unzip();
@@ -135,6 +158,7 @@ impl Board {
             max_delay,
             idle_after,
             offset_bits,
+            pipe_number: earlier.next_number,
             state: Mutex::new(state),
             cursor_returned: Condvar::new(),
             readers,
@@ -157,28 +181,29 @@ impl Board {
             if self.flow != Flow::Batch && step < state.step {
                 return Ok(Claim::Nothing { retry: None });
             }
-            let ticket = |partition, watermark| Ticket { partition, order: partition << self.offset_bits, watermark };
+            let ticket =
+                |partition, number: u64, watermark| Ticket { partition, order: number << self.offset_bits, watermark };
             if let Some(chunk) = self.receive(&mut state) {
                 (state.step, state.quiet) = (step, None);
-                return Ok(Claim::Piece(Piece::Text(chunk), ticket(0, state.watermark)));
+                return Ok(Claim::Piece(Piece::Text(chunk), ticket(0, self.pipe_number, state.watermark)));
             }
             self.poll(&mut state)?;
             if state.partitions.len() == 0 || state.is_draining {
                 return Ok(Claim::Nothing { retry: self.fall_quiet(&mut state) });
             }
-            let Some((id, mut cursor)) = state.partitions.lend() else {
+            let Some((id, number, mut cursor)) = state.partitions.lend() else {
                 state = self.cursor_returned.wait(state).unwrap_or_else(PoisonError::into_inner);
                 continue;
             };
             (state.step, state.quiet) = (step, None);
-            let ticket = ticket(id, state.watermark);
+            let ticket = ticket(id, number, state.watermark);
             drop(state);
             let piece = cursor.next();
             state = self.lock();
             if piece.is_some() && !cursor.is_finished() {
                 state.partitions.restore(id, cursor);
-            } else if let (Some((path, watermark)), Some(watcher)) = (state.partitions.finish(id), &mut state.watcher) {
-                watcher.rest(&path, cursor, watermark);
+            } else {
+                state.retire(id, cursor);
             }
             self.cursor_returned.notify_all();
             if state.partitions.len() == 0 {
@@ -203,8 +228,8 @@ impl Board {
         let Some(watcher) = state.watcher.as_mut().filter(|_| !state.is_draining) else { return Ok(()) };
         let now = Instant::now();
         if watcher.next_poll(now) <= now {
-            for (path, cursor) in watcher.poll(now, state.watermark)? {
-                state.partitions.add(path, cursor);
+            for (path, part, cursor) in watcher.poll(now, state.watermark)? {
+                state.partitions.add(path, part, cursor);
             }
             state.backlog |= state.partitions.len() > 1;
         }
@@ -266,6 +291,25 @@ impl Board {
             state.watermark = state.watermark.max(from.saturating_add(idled));
         }
         Progress { idle: idled.is_some(), backlog: state.backlog, ..Progress::at(state.watermark) }
+    }
+
+    /// What has been emitted, while the readers are between two calls.
+    pub fn position(&self) -> Position {
+        let state = self.lock();
+        let (next_number, newest, watermark) = (self.pipe_number + 1, state.overall.newest(), state.watermark);
+        let mut position = Position { next_number, newest, watermark, ..Position::default() };
+        if let Some(watcher) = &state.watcher {
+            watcher.note(&mut position, state.partitions.iter());
+        } else {
+            position.parts.extend(state.partitions.iter().map(|partition| partition.left()));
+            let closing = state.closing.iter().map(|(part, cursor)| part.at(cursor.bookmark(), BEGINNING));
+            position.parts.extend(closing.filter(|part| !part.bookmark.begun.is_empty()));
+        }
+        // The readers that have row groups in hand have promised less than the board has.
+        if position.parts.iter().any(|Part { bookmark: Bookmark { begun, .. }, .. }| !begun.is_empty()) {
+            position.watermark = BEGINNING;
+        }
+        position
     }
 
     /// Hands out nothing more, but for what has been taken from a pipe.

@@ -1,15 +1,18 @@
 //! Cuts a stream of bytes into chunks of whole records.
 
 use std::io::{self, Read};
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::buffer::Buffer;
 use penstock_plan::Error;
+use serde::{Deserialize, Serialize};
 
 use super::access::{Input, Stopped};
 use super::chunk::{Chunk, Flaw, Head, Style, count_lines};
 use super::csv::{Comments, DELIMITERS, Quotes};
 use super::json::{self, Brackets};
+use super::position::{Bookmark, Part, WHOLE};
 use super::simd::PADDING;
 use super::{CsvOptions, ReadFormat};
 
@@ -63,8 +66,9 @@ impl Framer {
 }
 
 /// What to do with the rest of a line whose start has been passed on.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Remnant {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Remnant {
     Discard,
     Refuse,
 }
@@ -87,6 +91,10 @@ pub struct Chunker {
     offset: u64,
     line: u64,
     remnant: Option<Remnant>,
+    /// It passes on the records that end within these bytes. Only those before them can tell where they start.
+    range: Range<u64>,
+    /// Where to go on from, once the start of the file has been judged.
+    bookmark: Option<Bookmark>,
     has_ended: bool,
     /// Why the input ended early, until that has been passed on.
     failure: Option<Flaw>,
@@ -119,11 +127,47 @@ impl Chunker {
             offset: 0,
             line: 1,
             remnant: None,
+            range: WHOLE,
+            bookmark: None,
             has_ended: false,
             failure: None,
             has_failed: false,
             may_grow: false,
         }
+    }
+
+    /// Reads only what is left of `part`.
+    pub fn at(self, part: &Part) -> Self {
+        let bookmark = Some(part.bookmark.clone()).filter(|bookmark| bookmark.offset > 0);
+        Self { range: part.range.clone(), bookmark, ..self }
+    }
+
+    pub fn bookmark(&self) -> Bookmark {
+        let open_arrays = if let Framer::Brackets(brackets) = &self.framer { brackets.open_arrays } else { 0 };
+        let (offset, lines, remnant) = (self.offset, self.line - 1, self.remnant);
+        self.bookmark.clone().unwrap_or(Bookmark { offset, lines, remnant, open_arrays, ..Bookmark::default() })
+    }
+
+    fn go_to(&mut self, bookmark: &Bookmark) {
+        match usize::try_from(bookmark.offset - self.offset).ok().filter(|len| *len <= self.filled) {
+            Some(len) => {
+                self.pending.drain(..len);
+                self.filled -= len;
+            }
+            None => {
+                (self.reader, self.failure, self.has_ended, self.filled) = (None, None, false, 0);
+                self.comments.iter_mut().for_each(Comments::restart);
+            }
+        }
+        (self.offset, self.line, self.remnant) = (bookmark.offset, bookmark.lines + 1, bookmark.remnant);
+        if let Framer::Brackets(brackets) = &mut self.framer {
+            *brackets = Brackets::within(bookmark.open_arrays);
+        }
+    }
+
+    /// How far the framer has come.
+    fn framed(&self) -> u64 {
+        self.offset + self.scanned as u64
     }
 
     pub fn is_compressed(&self) -> bool {
@@ -132,7 +176,8 @@ impl Chunker {
 
     /// Whether it is known that no chunk is left.
     pub fn is_finished(&self) -> bool {
-        self.has_ended && self.filled == 0 && self.failure.is_none() && !self.is_in_array()
+        let is_spent = self.has_failed || (self.filled == 0 && !self.is_in_array());
+        self.framed() >= self.range.end || (self.has_ended && self.failure.is_none() && is_spent)
     }
 
     /// Whether it has kept back an unfinished last record.
@@ -250,6 +295,9 @@ impl Chunker {
             if let Some((head, skipped)) = Head::detect(start, is_all, &self.cutting.format)? {
                 let head = self.head.insert(Arc::new(head)).clone();
                 self.skip(skipped, &head);
+                if let Some(bookmark) = self.bookmark.take().filter(|bookmark| bookmark.offset >= self.offset) {
+                    self.go_to(&bookmark);
+                }
                 break;
             }
             if self.head_bytes >= self.filled {
@@ -289,12 +337,14 @@ impl Chunker {
             }
             self.skip(len, head);
         }
-        let boundary = self.framer.last_boundary(&self.pending, self.scanned, self.filled);
-        self.scanned = self.filled;
+        let fence = if self.framed() < self.range.start { self.range.start } else { self.range.end };
+        let end = fence.saturating_sub(self.offset).min(self.filled as u64) as usize;
+        let boundary = self.framer.last_boundary(&self.pending, self.scanned, end);
+        self.scanned = end;
         if let Some(len) = boundary {
             return Some(self.take(len, None));
         }
-        if self.filled <= self.cutting.record_bytes {
+        if self.scanned <= self.cutting.record_bytes {
             return None;
         }
         if matches!(head.style, Style::JsonBrackets) {
@@ -350,8 +400,13 @@ impl Iterator for Chunker {
                     return Some(self.take(0, None));
                 }
             }
-            if let Some(chunk) = self.head.clone().and_then(|head| self.cut(&head)) {
-                return Some(chunk);
+            let is_early = self.framed() < self.range.start;
+            match self.head.clone().and_then(|head| self.cut(&head)) {
+                Some(chunk) if !is_early || matches!(chunk.flaw, Some(Flaw::File(_))) => return Some(chunk),
+                Some(_) => continue,
+                None if self.framed() >= self.range.end => return None,
+                None if is_early && self.framed() >= self.range.start => continue,
+                None => {}
             }
             if self.has_ended {
                 return self.finish();

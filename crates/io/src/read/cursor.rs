@@ -4,6 +4,7 @@ use super::access::Stored;
 use super::chunk::Chunk;
 use super::chunker::Chunker;
 use super::parquet::{RowGroup, RowGroups};
+use super::position::Bookmark;
 
 /// A part of a partition that one worker can parse alone.
 pub enum Piece {
@@ -14,7 +15,7 @@ pub enum Piece {
 /// Hands out a file's pieces in order. Its position is a byte offset, or the number of a row group.
 pub enum Cursor {
     Text(Box<Chunker>),
-    RowGroups(RowGroups),
+    RowGroups(Box<RowGroups>),
 }
 
 impl Cursor {
@@ -23,6 +24,14 @@ impl Cursor {
         match self {
             Self::Text(chunker) => chunker.is_finished(),
             Self::RowGroups(groups) => groups.is_finished(),
+        }
+    }
+
+    /// Where the records that have not been emitted begin.
+    pub fn bookmark(&self) -> Bookmark {
+        match self {
+            Self::Text(chunker) => chunker.bookmark(),
+            Self::RowGroups(groups) => groups.bookmark(),
         }
     }
 
@@ -44,10 +53,10 @@ impl Cursor {
         }
     }
 
-    /// Follows its file to a new path.
-    pub fn rename(&mut self, file: &Stored) {
+    /// Follows its file to a new path or size.
+    pub fn follow(&mut self, file: &Stored) {
         match self {
-            Self::Text(chunker) => chunker.input.rename(file),
+            Self::Text(chunker) => chunker.input.follow(file),
             Self::RowGroups(groups) => groups.file.clone_from(file),
         }
     }

@@ -13,7 +13,7 @@ use super::cells::{self, Basis, Cells, Column, Syntax};
 use super::chunk::{Chunk, Flaw, Style, at_line, count_lines};
 use super::lines::Verbatim;
 use super::parquet::Batches;
-use super::records::{Fault, Records, Span};
+use super::records::{Fault, Records, Span, escape_invalid};
 use super::{ReadFormat, ReadOptions, csv, json, lines};
 
 /// A column that is converted.
@@ -227,14 +227,9 @@ fn locate(chunk: &Chunk, mut records: Vec<(Span, Error)>) -> Vec<Rejected> {
     let reject = |(record, error): (Span, Error)| {
         line += count_lines(&chunk.buffer[counted..record.start as usize], chunk.head.line_end) as u64;
         counted = record.start as usize;
-        let element = escape_invalid(record.of(&chunk.buffer));
+        let text = record.of(&chunk.buffer);
+        let element = escape_invalid(text.strip_suffix(b"\r").unwrap_or(text));
         Rejected { element, error: at_line(error, &chunk.name, line), is_whole_file: false }
     };
     records.into_iter().map(reject).collect()
-}
-
-/// A record as text, with each byte that is not UTF-8 spelt as `\xNN`, so that none is lost.
-fn escape_invalid(record: &[u8]) -> String {
-    let parts = record.strip_suffix(b"\r").unwrap_or(record).utf8_chunks();
-    parts.map(|part| format!("{}{}", part.valid(), part.invalid().escape_ascii())).collect()
 }

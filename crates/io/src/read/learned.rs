@@ -1,13 +1,17 @@
 //! What one planning of a job leaves for the next.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use penstock_plan::{Demand, Error, ErrorKind};
+use penstock_plan::{Demand, Error, ErrorKind, Result, Use};
+use serde::{Deserialize, Serialize};
 
+use super::access::Stored;
 use super::pipe::Pipe;
 use super::survey::Survey;
 use super::tally::Tally;
+
+const VERSION: u32 = 1;
 
 /// Remembers what the sources of a job have found out about their input.
 ///
@@ -19,15 +23,32 @@ pub struct Learned(Arc<Mutex<Memory>>);
 #[derive(Default)]
 pub(super) struct Memory {
     /// By the options of the source.
-    pub lessons: HashMap<String, Lesson>,
+    pub lessons: BTreeMap<String, Lesson>,
     /// By path. A pipe waits here, with what was sampled of it, until a running job takes it.
     pub pipes: HashMap<String, Option<Pipe>>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Serialize, Deserialize)]
+struct Exported {
+    version: u32,
+    lessons: BTreeMap<String, Lesson>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Lesson {
+    /// A bounded source's files.
+    pub files: Option<Arc<[Stored]>>,
+    /// They were listed by an earlier run, and may have changed.
+    #[serde(skip)]
+    pub is_stale: bool,
+    /// How many there were when the job began.
+    pub first_count: usize,
+    /// All of them have been read without finding anything that the sample missed.
+    pub is_rehearsed: bool,
     pub survey: Option<Arc<Survey>>,
     /// What has been asked of its columns.
+    #[serde(with = "computed")]
     pub demand: Demand,
     /// Planning failed for want of a column, so the next sample is longer.
     pub looks_further: bool,
@@ -37,7 +58,40 @@ pub(super) struct Lesson {
     pub presumed: Vec<String>,
 }
 
+/// Stores a demand as whether each column is computed on.
+mod computed {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::{BTreeMap, Demand, Use};
+
+    pub fn serialize<S: Serializer>(demand: &Demand, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_map(demand.iter().map(|(name, usage)| (name, usage == Use::Computed)))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Demand, D::Error> {
+        let mut demand = Demand::default();
+        for (name, is_computed) in BTreeMap::<String, bool>::deserialize(from)? {
+            demand.add(&name, if is_computed { Use::Computed } else { Use::Carried });
+        }
+        Ok(demand)
+    }
+}
+
 impl Lesson {
+    /// Takes a bounded source's files. If they are not those that it knew, they may hold what it has not seen.
+    pub fn take_files(&mut self, files: Arc<[Stored]>) {
+        let is_same = |(old, new): (&Stored, &Stored)| old.path == new.path && old.stamp.has_contents_of(&new.stamp);
+        match &self.files {
+            None => self.first_count = files.len(),
+            Some(known) if known.len() == files.len() && known.iter().zip(&*files).all(is_same) => {}
+            Some(_) => {
+                self.survey.iter_mut().for_each(|survey| Arc::make_mut(survey).is_complete = false);
+                self.is_rehearsed = false;
+            }
+        }
+        (self.files, self.is_stale) = (Some(files), false);
+    }
+
     fn reconsider(&mut self, error: &Error) -> bool {
         let Some(survey) = self.survey.clone() else { return false };
         let add = |names: &mut Vec<String>, name: &str| {
@@ -85,6 +139,34 @@ impl Learned {
             }
             _ => false,
         }
+    }
+
+    /// All that another process needs to plan the same sources with the same columns and files.
+    pub fn export(&self) -> String {
+        let exported = Exported { version: VERSION, lessons: self.memory().lessons.clone() };
+        // Nothing in it can fail to be written, and empty text would be refused by `import`.
+        serde_json::to_string(&exported).unwrap_or_default()
+    }
+
+    /// What [`Learned::export`] gave, for another process of the same run.
+    pub fn import(exported: &str) -> Result<Self> {
+        match serde_json::from_str(exported) {
+            Ok(Exported { version: VERSION, lessons }) => {
+                Ok(Self(Arc::new(Mutex::new(Memory { lessons, pipes: HashMap::new() }))))
+            }
+            _ => Err(Error::pipeline("the columns that the job was planned with can't be read by this release")
+                .with_help("use the release that started it, or start again with `--fresh`")),
+        }
+    }
+
+    /// Takes on what an earlier run exported, if anything. Its sources keep their columns, but list their files again.
+    pub fn recall(&self, exported: &str) -> Result<()> {
+        let earlier = if exported.is_empty() { Self::default() } else { Self::import(exported)? };
+        let lessons = std::mem::take(&mut earlier.memory().lessons);
+        self.memory()
+            .lessons
+            .extend(lessons.into_iter().map(|(key, lesson)| (key, Lesson { is_stale: true, ..lesson })));
+        Ok(())
     }
 
     pub(super) fn memory(&self) -> MutexGuard<'_, Memory> {

@@ -1,15 +1,23 @@
 //! Finds the files that a path names.
 
 use std::collections::{BTreeMap, HashSet};
-use std::fs::{self, Metadata};
+use std::fs;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use penstock_plan::{Error, Result};
 
+use super::records::escape_invalid;
+use super::stamp::Stamp;
+
 /// Files in the order of their paths.
-pub type Listing = BTreeMap<PathBuf, Metadata>;
+pub type Listing = BTreeMap<PathBuf, Stamp>;
+
+/// A path as text, which no other path shares even if they are not UTF-8.
+pub fn name_of(path: &Path) -> String {
+    escape_invalid(path.as_os_str().as_encoded_bytes())
+}
 
 /// Refuses a URL, by the name of its scheme.
 pub fn check_is_local(path: &str) -> Result<()> {
@@ -84,7 +92,7 @@ impl Finder {
     fn children(&mut self, path: &Path) -> io::Result<Vec<PathBuf>> {
         let (found, mut children) = (fs::metadata(path)?, Vec::new());
         if found.is_file() {
-            self.files.insert(path.into(), found);
+            self.files.insert(path.into(), Stamp::of(&found));
         } else if found.is_dir() && self.entered.insert((found.dev(), found.ino())) {
             for entry in fs::read_dir(path)? {
                 let entry = entry?;

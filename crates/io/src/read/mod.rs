@@ -3,7 +3,8 @@
 //! Planning lists the files (`listing`), samples them (`survey`, `tally`) and decides the columns (`columns`). In the
 //! run, a worker claims the next piece of a file (`board`, `partitions`), which is cut at a record's end (`chunker`).
 //! It then splits that piece into cells (`lines`, `csv`, `json`) and converts the columns that later steps read
-//! (`layout`, `cells`), while other workers claim the pieces after it.
+//! (`layout`, `cells`), while other workers claim the pieces after it. A checkpoint stores what is left
+//! (`position`), and each run deals that among its hosts (`shares`).
 
 mod access;
 mod board;
@@ -23,11 +24,14 @@ mod options;
 mod parquet;
 mod partitions;
 mod pipe;
+mod position;
 mod reader;
 mod records;
 mod scalar;
+mod shares;
 mod simd;
 mod source;
+mod stamp;
 mod survey;
 mod tally;
 #[cfg(test)]

@@ -6,6 +6,7 @@ use std::time::Duration;
 use arrow::datatypes::{DataType, Fields};
 use penstock_model::Micros;
 use penstock_plan::{Error, Result};
+use serde_json::json;
 
 use super::Learned;
 
@@ -26,13 +27,41 @@ pub struct ReadOptions {
     pub watch: Option<Duration>,
     /// The tag of the output that takes bad records.
     pub error_output: Option<String>,
+    /// Whether a column of nothing but dates, or dates with times, gets that type instead of staying text.
+    pub infer_times: bool,
 }
 
 impl ReadOptions {
     /// Reads `path` once, with every other key at its default.
     pub fn new(path: impl Into<String>, format: ReadFormat) -> Self {
         let path = path.into();
-        Self { path, format, schema: None, encoding: None, event_time: None, watch: None, error_output: None }
+        Self {
+            path,
+            format,
+            schema: None,
+            encoding: None,
+            event_time: None,
+            watch: None,
+            error_output: None,
+            infer_times: false,
+        }
+    }
+
+    /// Names the keys that decide what a sample shows. It is stored, so its spelling must not change.
+    pub(super) fn key(&self) -> String {
+        let csv = match &self.format {
+            ReadFormat::Csv(CsvOptions { delimiter, comment, header, names, .. }) => {
+                let header = match header {
+                    Header::Infer => json!("infer"),
+                    Header::Row(row) => json!(row),
+                    Header::None => json!(null),
+                };
+                json!([delimiter, comment, header, names])
+            }
+            _ => json!(null),
+        };
+        json!([self.path, self.format.name(), self.encoding, self.watch.is_some(), self.schema.is_some(), csv])
+            .to_string()
     }
 
     pub(super) fn filename_column(&self) -> Option<&str> {
@@ -84,6 +113,17 @@ pub enum ReadFormat {
         /// The columns to read; all of them by default.
         columns: Option<Vec<String>>,
     },
+}
+
+impl ReadFormat {
+    pub(super) fn name(&self) -> &'static str {
+        match self {
+            Self::Text => "text",
+            Self::Csv(_) => "CSV",
+            Self::Json => "JSON",
+            Self::Parquet { .. } => "Parquet",
+        }
+    }
 }
 
 /// The keys that only CSV has.

@@ -1,8 +1,10 @@
 //! Parquet, split by row group.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::{DataType, FieldRef, Schema};
@@ -18,6 +20,7 @@ use super::chunk::Chunk;
 use super::csv::match_names;
 use super::cursor::Piece;
 use super::layout::Layout;
+use super::position::{Bookmark, Part};
 use super::records::missed;
 
 /// Runs the Parquet library, which may panic on a damaged file.
@@ -33,19 +36,60 @@ fn open(file: &Stored) -> Result<std::fs::File> {
     file.open().map_err(|cause| Error::io("read it", &cause))
 }
 
+/// The row groups that have been handed out and are not finished, with the rows that each has given.
+#[derive(Clone)]
+struct Begun(Arc<Mutex<BTreeMap<u64, u64>>>);
+
+impl Begun {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<u64, u64>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A worker's claim on a row group, which ends when it is dropped.
+struct Lease {
+    begun: Begun,
+    index: u64,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.begun.lock().remove(&self.index);
+    }
+}
+
 /// Hands out a file's row groups.
 pub struct RowGroups {
     pub file: Stored,
     access: Access,
-    footer: Option<ArrowReaderMetadata>,
-    next: usize,
-    rows_before: u64,
+    /// With it, the number of rows before each group.
+    footer: Option<(ArrowReaderMetadata, Arc<[u64]>)>,
+    /// It hands out the groups that would start within these bytes if all were the same size.
+    range: Range<u64>,
+    next: u64,
+    begun: Begun,
+    /// The groups that an earlier run began, last first.
+    resumed: Vec<u64>,
     has_ended: bool,
 }
 
 impl RowGroups {
-    pub fn new(file: &Stored, access: &Access) -> Self {
-        Self { file: file.clone(), access: access.clone(), footer: None, next: 0, rows_before: 0, has_ended: false }
+    pub fn new(file: &Stored, access: &Access, part: &Part) -> Self {
+        let Bookmark { offset, begun, .. } = &part.bookmark;
+        Self {
+            file: file.clone(),
+            access: access.clone(),
+            footer: None,
+            range: part.range.clone(),
+            next: *offset,
+            begun: Begun(Arc::new(Mutex::new(begun.clone()))),
+            resumed: begun.keys().rev().copied().collect(),
+            has_ended: false,
+        }
+    }
+
+    pub fn bookmark(&self) -> Bookmark {
+        Bookmark { offset: self.next, begun: self.begun.lock().clone(), ..Bookmark::default() }
     }
 
     pub fn is_finished(&self) -> bool {
@@ -61,7 +105,7 @@ impl RowGroups {
     }
 
     /// The footer, with text and bytes to be decoded straight to views; or `None` for an empty file.
-    fn load_footer(&self) -> Result<Option<ArrowReaderMetadata>> {
+    fn load_footer(&self) -> Result<Option<(ArrowReaderMetadata, Arc<[u64]>)>> {
         let file = open(&self.file)?;
         if file.metadata().is_ok_and(|found| found.len() == 0) {
             return Ok(None);
@@ -83,7 +127,12 @@ impl RowGroups {
         let schema = Arc::new(Schema::new(footer.schema().fields().iter().map(as_view).collect::<Vec<_>>()));
         let viewed =
             ArrowReaderMetadata::try_new(footer.metadata().clone(), ArrowReaderOptions::new().with_schema(schema));
-        Ok(Some(viewed.unwrap_or(footer)))
+        let rows_before = footer
+            .metadata()
+            .row_groups()
+            .iter()
+            .scan(0_u64, |rows, group| Some(std::mem::replace(rows, rows.saturating_add_signed(group.num_rows()))));
+        Ok(Some((viewed.unwrap_or_else(|_| footer.clone()), rows_before.collect())))
     }
 
     /// The next group. A file with none gives one that is empty, which still shows its columns.
@@ -92,19 +141,22 @@ impl RowGroups {
             return None;
         }
         let name: Arc<str> = self.file.path.to_string_lossy().into();
-        let footer = match self.footer.take().map_or_else(|| self.load_footer(), |footer| Ok(Some(footer))) {
-            Ok(footer) => footer?,
-            Err(error) => return Some(Piece::Text(Chunk::unreadable(name, error))),
-        };
-        let (groups, first_row) = (footer.metadata().row_groups(), self.rows_before);
-        let index = groups.get(self.next).map(|group| {
-            self.access.count(self.file.size / groups.len() as u64);
-            (self.next, self.rows_before) = (self.next + 1, first_row.saturating_add_signed(group.num_rows()));
-            self.next - 1
-        });
-        self.has_ended = self.next >= groups.len();
-        self.footer = (!self.has_ended).then(|| footer.clone());
-        Some(Piece::RowGroup(RowGroup { file: self.file.clone(), name, footer, index, first_row }))
+        let (footer, rows_before) =
+            match self.footer.take().map_or_else(|| self.load_footer(), |footer| Ok(Some(footer))) {
+                Ok(footer) => footer?,
+                Err(error) => return Some(Piece::Text(Chunk::unreadable(name, error))),
+            };
+        let (groups, size) = (rows_before.len() as u64, self.file.stamp.size.max(1));
+        let first_from = |byte: u64| (u128::from(byte.min(size)) * u128::from(groups)).div_ceil(size.into()) as u64;
+        let mut unclaimed = self.next.max(first_from(self.range.start))..first_from(self.range.end);
+        let index = self.resumed.pop().or_else(|| unclaimed.next()).filter(|index| *index < groups);
+        (self.next, self.has_ended) = (unclaimed.start, unclaimed.is_empty() && self.resumed.is_empty());
+        self.footer = (!self.has_ended).then(|| (footer.clone(), rows_before.clone()));
+        self.access.count(index.map_or(0, |_| size / groups));
+        let skipped = index.map_or(0, |index| *self.begun.lock().entry(index).or_default());
+        let first_row = index.map_or(0, |index| rows_before[index as usize]);
+        let lease = index.map(|index| Lease { begun: self.begun.clone(), index });
+        Some(Piece::RowGroup(RowGroup { file: self.file.clone(), name, footer, lease, first_row, skipped }))
     }
 }
 
@@ -113,8 +165,10 @@ pub struct RowGroup {
     file: Stored,
     pub name: Arc<str>,
     footer: ArrowReaderMetadata,
-    index: Option<usize>,
+    lease: Option<Lease>,
     first_row: u64,
+    /// How many of its rows an earlier run emitted.
+    skipped: u64,
 }
 
 impl RowGroup {
@@ -134,7 +188,7 @@ impl RowGroup {
     }
 
     /// Starts to read the columns that `layout` asks for.
-    pub fn open(&self, layout: &Layout) -> Result<Batches> {
+    pub fn open(self, layout: &Layout) -> Result<Batches> {
         let fields = self.footer.schema().fields();
         let mut sources = vec![None; layout.names.len()];
         for (source, place) in match_names(&self.names(), &layout.names).into_iter().enumerate() {
@@ -152,12 +206,17 @@ impl RowGroup {
         }
         let mask = ProjectionMask::roots(self.footer.parquet_schema(), sources.iter().flatten().copied());
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(open(&self.file)?, self.footer.clone());
-        let builder = builder.with_row_groups(self.index.into_iter().collect()).with_projection(mask);
+        let mut builder = builder
+            .with_row_groups(self.lease.iter().map(|lease| lease.index as usize).collect())
+            .with_projection(mask);
+        if self.skipped > 0 {
+            builder = builder.with_offset(self.skipped as usize);
+        }
         let reader = guarded(|| builder.with_batch_size(BATCH_ROWS).build())?;
         let mut projected: Vec<usize> = sources.iter().flatten().copied().collect();
         projected.sort_unstable();
         let places = sources.iter().map(|source| projected.binary_search(source.as_ref()?).ok()).collect();
-        Ok(Batches { reader, places, name: self.name.clone(), next_row: self.first_row })
+        Ok(Batches { reader, places, name: self.name, next_row: self.first_row + self.skipped, lease: self.lease })
     }
 }
 
@@ -169,6 +228,7 @@ pub struct Batches {
     pub name: Arc<str>,
     /// How many rows of the file come before the next batch.
     pub next_row: u64,
+    lease: Option<Lease>,
 }
 
 impl Batches {
@@ -181,6 +241,9 @@ impl Batches {
             None => Ok(new_null_array(&read.column.data_type, batch.num_rows())),
         });
         self.next_row += batch.num_rows() as u64;
+        if let Some(Lease { begun, index }) = &self.lease {
+            *begun.lock().entry(*index).or_default() += batch.num_rows() as u64;
+        }
         Ok(Some((batch.num_rows(), columns.collect::<Result<_>>()?)))
     }
 }

@@ -7,6 +7,7 @@ use penstock_model::time::BEGINNING;
 use penstock_model::{Micros, WatermarkEstimator};
 
 use super::cursor::Cursor;
+use super::position::Part;
 
 /// How many files may be open at once.
 const MOST_OPEN: usize = 100;
@@ -22,8 +23,10 @@ pub enum Pace {
     Strict,
 }
 
-struct Partition {
-    path: PathBuf,
+/// A file, or a host's stretch of one, that is being read.
+pub struct Partition {
+    pub path: PathBuf,
+    part: Part,
     /// `None` while a worker is getting a piece from it.
     cursor: Option<Cursor>,
     estimator: WatermarkEstimator,
@@ -32,7 +35,16 @@ struct Partition {
     is_slow: bool,
 }
 
-/// Partitions by their numbers, which grow in the order that they were added.
+impl Partition {
+    /// What is left of it, while no worker has its cursor.
+    pub fn left(&self) -> Part {
+        self.cursor
+            .as_ref()
+            .map_or(self.part.clone(), |cursor| self.part.at(cursor.bookmark(), self.estimator.newest()))
+    }
+}
+
+/// Partitions by their ids, which grow in the order that they were added.
 pub struct Partitions {
     pace: Pace,
     max_delay: Micros,
@@ -48,15 +60,20 @@ impl Partitions {
         Self { pace, max_delay, all: HashMap::new(), open: Vec::new(), closed: BTreeSet::new(), added: 0 }
     }
 
-    pub fn add(&mut self, path: PathBuf, cursor: Cursor) {
-        let (estimator, is_slow) = (WatermarkEstimator::new(self.max_delay), cursor.is_slow());
-        self.all.insert(self.added, Partition { path, cursor: Some(cursor), estimator, stride: 0, is_slow });
-        self.closed.insert((BEGINNING, self.added));
+    pub fn add(&mut self, path: PathBuf, part: Part, cursor: Cursor) {
+        let (mut estimator, is_slow) = (WatermarkEstimator::new(self.max_delay), cursor.is_slow());
+        estimator.observe(&[part.newest], part.newest);
+        self.all.insert(self.added, Partition { path, part, cursor: Some(cursor), estimator, stride: 0, is_slow });
+        self.closed.insert(self.rank(self.added));
         self.added += 1;
     }
 
     pub fn len(&self) -> usize {
         self.all.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Partition> {
+        self.all.values()
     }
 
     fn rank(&self, id: u64) -> (Micros, u64) {
@@ -68,8 +85,8 @@ impl Partitions {
         self.open.iter().map(|id| self.rank(*id)).chain(self.closed.first().copied()).min().map(|(lowest, _)| lowest)
     }
 
-    /// Lends out the cursor that should be read next. `None` means that a busy one should be waited for.
-    pub fn lend(&mut self) -> Option<(u64, Cursor)> {
+    /// Lends out the cursor to read next, with its id and its file's number. `None` means that a busy one should be waited for.
+    pub fn lend(&mut self) -> Option<(u64, u64, Cursor)> {
         let is_free = |id: &&u64| self.all[id].cursor.is_some();
         let unopened = self.closed.first().copied().filter(|_| self.open.len() < MOST_OPEN);
         let best @ (watermark, id) = self.open.iter().filter(is_free).map(|id| self.rank(*id)).chain(unopened).min()?;
@@ -83,7 +100,8 @@ impl Partitions {
         if self.closed.remove(&best) {
             self.open.push(id);
         }
-        Some((id, self.all.get_mut(&id)?.cursor.take()?))
+        let partition = self.all.get_mut(&id)?;
+        Some((id, partition.part.number, partition.cursor.take()?))
     }
 
     /// Takes back a cursor that has more to give.
@@ -93,10 +111,10 @@ impl Partitions {
         }
     }
 
-    /// Drops a partition that was lent out, and gives its path and watermark.
-    pub fn finish(&mut self, id: u64) -> Option<(PathBuf, Micros)> {
+    /// Drops a partition that was lent out, and gives its path, part and watermark.
+    pub fn finish(&mut self, id: u64) -> Option<(PathBuf, Part, Micros)> {
         self.open.retain(|open| *open != id);
-        self.all.remove(&id).map(|partition| (partition.path, partition.estimator.watermark()))
+        self.all.remove(&id).map(|partition| (partition.path, partition.part, partition.estimator.watermark()))
     }
 
     /// Takes in the newest event time of one of a partition's pieces.

@@ -54,13 +54,11 @@ impl FileReader {
     fn decode(&mut self, piece: Piece, ticket: Ticket) -> Result<Option<Decoded>> {
         match piece {
             Piece::Text(chunk) => self.layout.decode(&chunk, ticket.order).map(Some),
-            Piece::RowGroup(group) => Ok(match group.open(&self.layout) {
-                Ok(batches) => {
-                    self.in_hand = Some((batches, ticket));
-                    None
-                }
-                Err(error) => Some(unreadable(error, &group.name)),
-            }),
+            Piece::RowGroup(group) => {
+                let name = group.name.clone();
+                let opened = group.open(&self.layout).map(|batches| self.in_hand = Some((batches, ticket)));
+                Ok(opened.err().map(|error| unreadable(error, &name)))
+            }
         }
     }
 

@@ -112,3 +112,8 @@ pub fn excerpt(value: &[u8]) -> String {
         text.chars().take(QUOTED).map(|letter| if letter.is_control() { ' ' } else { letter }).collect();
     if text.chars().count() > QUOTED { shown + "…" } else { shown }
 }
+
+/// Bytes as text, with each that is not UTF-8 spelt as `\xNN`, so that none is lost.
+pub fn escape_invalid(bytes: &[u8]) -> String {
+    bytes.utf8_chunks().map(|part| format!("{}{}", part.valid(), part.invalid().escape_ascii())).collect()
+}

@@ -9,7 +9,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::Fields;
 use penstock_model::time::BEGINNING;
 use penstock_plan::{
-    Demand, Error, ErrorKind, Flow, Output, Port, Reader, Result, Role, Shape, Source, Use, Worker, types,
+    Demand, Error, ErrorKind, Flow, Host, Output, Port, Reader, Result, Role, Shape, Source, Use, Worker, types,
 };
 
 use super::access::{Access, Stored, check_packing};
@@ -20,13 +20,18 @@ use super::layout::Layout;
 use super::learned::Lesson;
 use super::listing::{check_is_local, is_pipe, is_standard_input, list};
 use super::pipe::Pipe;
+use super::position::{Part, Position};
 use super::reader::{FileReader, REJECTED_COLUMNS, Rejects, Widen};
+use super::shares::{Measure, Work};
 use super::survey::{Opener, Survey};
 use super::watch::Watcher;
 use super::{Learned, ReadContext, ReadFormat, ReadOptions, columns};
 
 /// The most cells that a chunk of JSON should become: where keys are many and rows sparse, chunks are made smaller.
 const CELLS_PER_CHUNK: usize = 32 << 20;
+/// The least text that is worth cutting from a file for another host.
+const LEAST_STRETCH: u64 = 1 << 20;
+const ALONE: Host = Host { index: 0, count: 1, workers: 1 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -49,6 +54,12 @@ pub struct FileSource {
     /// Which column holds the event time.
     event_time: Option<usize>,
     layout: Arc<Layout>,
+    host: Host,
+    /// Where earlier runs had got to.
+    earlier: Position,
+    /// This host's share of bounded files, and its bytes.
+    work: Work,
+    bytes: u64,
     board: OnceLock<Result<Arc<Board>>>,
 }
 
@@ -62,7 +73,7 @@ impl FileSource {
 
     pub(super) fn with_cutting(options: ReadOptions, context: &ReadContext, cutting: Cutting) -> Result<Self> {
         options.check()?;
-        let (kind, files) = find_input(&options)?;
+        let (kind, files) = find_input(&options, &context.learned)?;
         let flow = match (kind, context.streaming) {
             (Kind::Watched(_), _) | (Kind::Pipe, true) => Flow::Unbounded,
             (_, true) => Flow::Stream,
@@ -74,23 +85,22 @@ impl FileSource {
             kind,
             flow,
             opener,
-            files: files.into(),
+            files,
             learned: context.learned.clone(),
             lesson: Lesson::default(),
             columns: Vec::new(),
             event_time: None,
             layout: Arc::default(),
+            host: ALONE,
+            earlier: Position::default(),
+            work: Work::default(),
+            bytes: 0,
             board: OnceLock::new(),
         };
         source.study()?;
         source.columns = source.plan_columns()?;
         source.event_time = source.find_event_time()?;
         Ok(source)
-    }
-
-    /// What its lesson is kept under.
-    fn key(&self) -> String {
-        format!("{:?}", self.options)
     }
 
     /// What its pipe is kept under.
@@ -101,7 +111,7 @@ impl FileSource {
     /// Recalls what an earlier planning found, or else takes a sample.
     fn study(&mut self) -> Result<()> {
         let memory = &mut *self.learned.memory();
-        let (lesson, is_live) = (memory.lessons.entry(self.key()).or_default(), self.flow == Flow::Unbounded);
+        let (lesson, is_live) = (memory.lessons.entry(self.options.key()).or_default(), self.flow == Flow::Unbounded);
         if self.kind == Kind::Pipe && !memory.pipes.contains_key(&self.pipe_key()) {
             let pipe = Pipe::open(&self.options.path, &self.opener.access, self.opener.cutting.clone())?;
             memory.pipes.insert(self.pipe_key(), Some(pipe));
@@ -127,15 +137,15 @@ impl FileSource {
 
     /// Waits for a watched path's first rows.
     fn sample_watched(&self, interval: Duration) -> Result<Survey> {
-        let mut watcher = Watcher::new(&self.options.path, self.opener.uncounted(), interval);
+        let mut watcher = Watcher::new(&self.options.path, self.opener.uncounted(), interval, ALONE);
         let mut survey = Survey::default();
         loop {
             let mut ready = watcher.poll(Instant::now(), BEGINNING)?;
-            survey.sample_each(ready.iter_mut().map(|(_, cursor)| cursor));
+            survey.sample_each(ready.iter_mut().map(|(.., cursor)| cursor));
             if survey.rows > 0 {
                 return Ok(survey);
             }
-            ready.into_iter().for_each(|(path, cursor)| watcher.rest(&path, cursor, BEGINNING));
+            ready.into_iter().for_each(|(path, _, cursor)| watcher.rest(&path, cursor, BEGINNING));
             thread::sleep(interval);
         }
     }
@@ -178,7 +188,8 @@ impl FileSource {
         if self.kind != Kind::Files || self.options.schema.is_some() || !is_sampled {
             return None;
         }
-        let (learned, key, opener, files) = (self.learned.clone(), self.key(), self.opener.clone(), self.files.clone());
+        let (learned, key, opener, files) =
+            (self.learned.clone(), self.options.key(), self.opener.clone(), self.files.clone());
         Some(Arc::new(move || {
             let mut memory = learned.memory();
             let lesson = memory.lessons.entry(key.clone()).or_default();
@@ -194,20 +205,52 @@ impl FileSource {
             .with_help("read it in one step, and make that step the input of the others")
     }
 
-    fn start(&self) -> Result<Arc<Board>> {
+    /// What its positions count in. A watched path may be edited, since its files are known by their own names.
+    fn reading(&self) -> String {
+        let (format, encoding) = (self.options.format.name(), self.opener.access.encoding());
+        match self.kind {
+            Kind::Files => format!("{format} in {encoding} from {}", self.options.path),
+            Kind::Watched(_) => format!("{format} in {encoding} from a watched path"),
+            Kind::Pipe => "a pipe".into(),
+        }
+    }
+
+    /// Only a batch cuts files: in a stream, the host with the later stretch would run ahead and swell the state.
+    fn measure(&self, file: &Stored, part: &Part) -> Measure {
+        let (from, grain) = match self.options.format {
+            ReadFormat::Parquet { .. } => (0, Some(1)),
+            _ if file.is_compressed() || self.options.encoding.is_some() => (0, None),
+            _ => (part.bookmark.offset, Some(LEAST_STRETCH)),
+        };
+        Measure { from, grain: grain.filter(|_| self.flow == Flow::Batch) }
+    }
+
+    fn board(&self) -> Result<Arc<Board>> {
+        self.board.get_or_init(|| self.make_board()).clone()
+    }
+
+    fn make_board(&self) -> Result<Arc<Board>> {
         let supply = match self.kind {
-            Kind::Files => Supply::Files(&self.files, &self.opener),
-            Kind::Watched(interval) => Supply::Watched(Watcher::new(&self.options.path, self.opener.clone(), interval)),
+            Kind::Files => Supply::Files(&self.work.parts, &self.opener),
+            Kind::Watched(interval) => {
+                let mut watcher = Watcher::new(&self.options.path, self.opener.clone(), interval, self.host);
+                watcher.recall(&self.earlier);
+                Supply::Watched(Box::new(watcher))
+            }
             Kind::Pipe => {
                 let pipe = self.learned.memory().pipes.get_mut(&self.pipe_key()).and_then(Option::take);
-                Supply::Pipe(pipe.ok_or_else(|| self.pipe_taken())?)
+                Supply::Pipe(Box::new(pipe.ok_or_else(|| self.pipe_taken())?))
             }
         };
-        Board::new(supply, self.flow, self.options.event_time.as_ref()).map(Arc::new)
+        Board::new(supply, self.flow, self.options.event_time.as_ref(), &self.earlier).map(Arc::new)
+    }
+
+    fn shown_path(&self) -> &str {
+        if is_standard_input(&self.options.path) { "standard input" } else { &self.options.path }
     }
 }
 
-fn find_input(options: &ReadOptions) -> Result<(Kind, Vec<Stored>)> {
+fn find_input(options: &ReadOptions, learned: &Learned) -> Result<(Kind, Arc<[Stored]>)> {
     let path = &options.path;
     check_is_local(path)?;
     if is_pipe(path) {
@@ -215,14 +258,22 @@ fn find_input(options: &ReadOptions) -> Result<(Kind, Vec<Stored>)> {
         return match (&options.format, options.watch) {
             (_, Some(_)) => refuse("a pipe can't be watched", "remove `watch`, and run with --streaming"),
             (ReadFormat::Parquet { .. }, _) => refuse("Parquet can't be read from a pipe", "save it to a file first"),
-            _ => Ok((Kind::Pipe, Vec::new())),
+            _ => Ok((Kind::Pipe, Arc::default())),
         };
     }
-    let files: Vec<Stored> = list(path)?.into_iter().map(|(path, found)| Stored { path, size: found.len() }).collect();
+    let mut memory = learned.memory();
+    let lesson = memory.lessons.entry(options.key()).or_default();
+    if let Some(files) = lesson.files.clone().filter(|_| !lesson.is_stale) {
+        return Ok((Kind::Files, files));
+    }
+    let files: Arc<[Stored]> = list(path)?.into_iter().map(|(path, stamp)| Stored { path, stamp }).collect();
     files.iter().try_for_each(|file| check_packing(&file.path))?;
     if files.is_empty() && options.watch.is_none() {
         let error = Error::pipeline(format!("no file matches {path}")).about(path);
         return Err(error.with_help("check the path, which is taken from the folder that the command is run in"));
+    }
+    if options.watch.is_none() {
+        lesson.take_files(files.clone());
     }
     Ok((options.watch.map_or(Kind::Files, Kind::Watched), files))
 }
@@ -237,14 +288,8 @@ impl Output for Discard {
 
 impl Source for FileSource {
     fn describe(&self) -> String {
-        let format = match self.options.format {
-            ReadFormat::Text => "text",
-            ReadFormat::Csv(_) => "CSV",
-            ReadFormat::Json => "JSON",
-            ReadFormat::Parquet { .. } => "Parquet",
-        };
-        let path = if is_standard_input(&self.options.path) { "standard input" } else { &self.options.path };
-        let extent = match (self.kind, self.files.len()) {
+        let (format, path) = (self.options.format.name(), self.shown_path());
+        let extent = match (self.kind, self.lesson.first_count) {
             (Kind::Watched(interval), _) => format!(", watched every {interval:?}"),
             (Kind::Files, count @ 2..) => format!(" ({count} files)"),
             _ => String::new(),
@@ -256,7 +301,9 @@ impl Source for FileSource {
     fn ports(&self) -> Vec<Port> {
         let own = self.columns.iter().map(|column| types::field(&column.name, column.data_type.clone()));
         let fields = own.chain(self.options.filename_column().map(|name| types::field(name, types::TEXT))).collect();
-        let mut ports = vec![Port::main(Shape::of_source(fields, self.flow, self.options.event_time.is_some()))];
+        let time_column = self.event_time.map(|column| self.columns[column].name.clone());
+        let shape = Shape::of_source(fields, self.flow, self.options.event_time.is_some());
+        let mut ports = vec![Port::main(Shape { time_column, ..shape })];
         if self.rejects() != Rejects::Fail {
             let fields: Fields = REJECTED_COLUMNS.iter().map(|name| types::field(*name, types::TEXT)).collect();
             let tag = self.options.error_output.clone().unwrap_or_else(|| "errors".into());
@@ -271,12 +318,14 @@ impl Source for FileSource {
 
     fn prune(&mut self, outputs: &[Demand]) -> Result<()> {
         let demand = outputs.first().cloned().unwrap_or_default();
-        self.lesson.demand = {
+        self.lesson = {
             let mut memory = self.learned.memory();
-            let known = &mut memory.lessons.entry(self.key()).or_default().demand;
-            known.extend(&demand);
-            self.event_time.iter().for_each(|place| known.add(&self.columns[*place].name, Use::Computed));
-            known.clone()
+            let lesson = memory.lessons.entry(self.options.key()).or_default();
+            let known = lesson.demand.clone();
+            lesson.demand.extend(&demand);
+            self.event_time.iter().for_each(|place| lesson.demand.add(&self.columns[*place].name, Use::Computed));
+            lesson.is_rehearsed &= lesson.demand == known;
+            Lesson { demand: lesson.demand.clone(), is_rehearsed: lesson.is_rehearsed, ..self.lesson.clone() }
         };
         let columns = self.plan_columns()?;
         if let Some((_, changed)) = self.columns.iter().zip(&columns).find(|(old, new)| old.data_type != new.data_type)
@@ -294,8 +343,9 @@ impl Source for FileSource {
     }
 
     fn rehearse(&self, workers: usize) -> Result<()> {
-        let Some(widen) = self.widen() else { return Ok(()) };
-        let board = Arc::new(Board::new(Supply::Files(&self.files, &self.opener.uncounted()), Flow::Batch, None)?);
+        let Some(widen) = self.widen().filter(|_| !self.lesson.is_rehearsed) else { return Ok(()) };
+        let (all, opener) = (Work::left_of(&self.files, None)?, self.opener.uncounted());
+        let board = Arc::new(Board::new(Supply::Files(&all.parts, &opener), Flow::Batch, None, &Position::default())?);
         let read_all = || {
             let mut reader = FileReader::new(board.clone(), self.layout.clone(), Rejects::Ignore, Some(widen.clone()));
             while !reader.progress().has_ended() {
@@ -307,29 +357,46 @@ impl Source for FileSource {
             let threads: Vec<_> = (0..workers).map(|_| scope.spawn(read_all)).collect();
             let ends =
                 threads.into_iter().map(|thread| thread.join().map_err(|_| Error::internal("a reader panicked"))?);
-            ends.collect::<Vec<Result<()>>>().into_iter().collect()
-        })
+            ends.collect::<Vec<Result<()>>>().into_iter().collect::<Result<()>>()
+        })?;
+        self.learned.memory().lessons.entry(self.options.key()).or_default().is_rehearsed = true;
+        Ok(())
     }
 
-    fn start(&mut self, host: penstock_plan::Host, positions: &[String]) -> Result<()> {
-        if host.count > 1 || !positions.is_empty() {
-            return Err(penstock_plan::Error::pipeline("files can't be resumed or shared among hosts"));
+    fn start(&mut self, host: Host, positions: &[String]) -> Result<()> {
+        let (earlier, path) = (Position::merge(positions, &self.reading())?, self.shown_path());
+        match self.kind {
+            Kind::Pipe if host.count > 1 => {
+                let error = Error::pipeline(format!("a cluster can't read {path}, which is a pipe on one machine"));
+                return Err(error.with_help("save it where every host can read it, or leave out `--cluster`"));
+            }
+            Kind::Pipe if earlier.is_some() && self.flow != Flow::Unbounded => {
+                let error = Error::pipeline(format!("`--checkpoint` can't resume {path}: a pipe is read only once"));
+                return Err(error.with_help("start again with `--fresh`; to be able to resume, read a file"));
+            }
+            Kind::Files => {
+                let mut work = Work::left_of(&self.files, earlier.clone())?;
+                self.bytes = work.deal(host, |file, part| self.measure(file, part));
+                self.work = work;
+            }
+            Kind::Pipe | Kind::Watched(_) => {}
         }
+        (self.host, self.earlier) = (host, earlier.unwrap_or_default());
         Ok(())
     }
 
     fn position(&self) -> Result<String> {
-        Ok(String::new())
+        let mut position = Position { reading: self.reading(), ..self.board()?.position() };
+        position.files.extend(self.work.seen.iter().filter(|_| self.host.index == 0).cloned());
+        position.encode()
     }
 
     fn open(&self, _worker: Worker) -> Result<Box<dyn Reader>> {
-        let board = self.board.get_or_init(|| self.start()).clone()?;
-        Ok(Box::new(FileReader::new(board, self.layout.clone(), self.rejects(), self.widen())))
+        Ok(Box::new(FileReader::new(self.board()?, self.layout.clone(), self.rejects(), self.widen())))
     }
 
     fn extent(&self) -> Option<(u64, u64)> {
-        let total = self.files.iter().map(|file| file.size).sum();
-        (self.kind == Kind::Files).then(|| (self.opener.access.bytes_read().min(total), total))
+        (self.kind == Kind::Files).then(|| (self.opener.access.bytes_read().min(self.bytes), self.bytes))
     }
 
     fn files(&self) -> Vec<PathBuf> {
@@ -337,6 +404,6 @@ impl Source for FileSource {
     }
 
     fn can_reread(&self) -> bool {
-        self.kind == Kind::Files
+        self.kind != Kind::Pipe
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use penstock_plan::{Error, Result};
+use serde::{Deserialize, Serialize};
 
 use super::access::{Access, Input, Stored};
 use super::chunk::{Chunk, Flaw, Style, at_line, count_lines};
@@ -11,6 +12,7 @@ use super::chunker::{Chunker, Cutting};
 use super::cursor::{Cursor, Piece};
 use super::parquet::RowGroups;
 use super::pipe::Pipe;
+use super::position::Part;
 use super::tally::{MOST_COLUMNS, Members};
 use super::{ReadFormat, csv, json};
 
@@ -27,17 +29,42 @@ const LATER_FILES: usize = 4;
 const LATER_BYTES: usize = 32 << 10;
 
 /// What has been seen of the input.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Survey {
     /// The columns of text formats.
     pub columns: Members,
     /// The columns of files that state their types.
+    #[serde(with = "stated")]
     pub stated: Vec<(String, DataType)>,
     pub rows: usize,
     /// Nothing was left unseen.
     pub is_complete: bool,
     /// The first record that could not be read, which explains a survey that found no rows.
+    #[serde(skip)]
     pub first_error: Option<Error>,
+}
+
+/// Stores columns as an Arrow IPC stream with no rows, in base64.
+mod stated {
+    use arrow::datatypes::{DataType, Schema};
+    use arrow::ipc::reader::StreamReader;
+    use arrow::ipc::writer::StreamWriter;
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    use penstock_plan::types;
+    use serde::{Deserialize, Deserializer, Serializer, de, ser};
+
+    pub fn serialize<S: Serializer>(columns: &[(String, DataType)], to: S) -> Result<S::Ok, S::Error> {
+        let fields: Vec<_> = columns.iter().map(|(name, data_type)| types::field(name, data_type.clone())).collect();
+        let stream = StreamWriter::try_new(Vec::new(), &Schema::new(fields)).and_then(StreamWriter::into_inner);
+        to.serialize_str(&BASE64_STANDARD.encode(stream.map_err(ser::Error::custom)?))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<(String, DataType)>, D::Error> {
+        let stream = BASE64_STANDARD.decode(String::deserialize(from)?).map_err(de::Error::custom)?;
+        let schema = StreamReader::try_new(&stream[..], None).map_err(de::Error::custom)?.schema();
+        Ok(schema.fields().iter().map(|field| (field.name().clone(), field.data_type().clone())).collect())
+    }
 }
 
 impl Survey {
@@ -114,9 +141,14 @@ pub struct Opener {
 
 impl Opener {
     pub fn cursor(&self, file: &Stored) -> Cursor {
+        self.cursor_at(file, &Part::whole(0))
+    }
+
+    /// A cursor for what is left of a part of a file.
+    pub fn cursor_at(&self, file: &Stored, part: &Part) -> Cursor {
         match self.cutting.format {
-            ReadFormat::Parquet { .. } => Cursor::RowGroups(RowGroups::new(file, &self.access)),
-            _ => Cursor::Text(Box::new(Chunker::new(Input::stored(file, &self.access), self.cutting.clone()))),
+            ReadFormat::Parquet { .. } => Cursor::RowGroups(Box::new(RowGroups::new(file, &self.access, part))),
+            _ => Cursor::Text(Box::new(Chunker::new(Input::stored(file, &self.access), self.cutting.clone()).at(part))),
         }
     }
 

@@ -3,6 +3,7 @@
 use arrow::datatypes::DataType;
 use foldhash::HashMap;
 use penstock_plan::types::{self, ANY, TEXT};
+use serde::{Deserialize, Serialize};
 
 use super::cells::BIG_INTEGER;
 use super::scalar::{EXACT_IN_FLOAT, Scalar};
@@ -13,7 +14,8 @@ pub const MOST_COLUMNS: usize = 20_000;
 pub const MOST_NESTED_KEYS: usize = 500;
 
 /// The values seen in one column.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Tally {
     bools: u64,
     integers: u64,
@@ -108,10 +110,12 @@ impl Tally {
 }
 
 /// The tallies of named columns, in the order that they first appeared.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Members {
     names: Vec<String>,
     tallies: Vec<Tally>,
+    /// Filled in when it is first needed.
+    #[serde(skip)]
     places: HashMap<Box<[u8]>, usize>,
     /// There were more names than the limit.
     pub overflowed: bool,
@@ -120,6 +124,9 @@ pub struct Members {
 impl Members {
     /// The tally of `name`, which is started if there are fewer than `most`.
     pub fn entry(&mut self, name: &[u8], most: usize) -> Option<&mut Tally> {
+        if self.places.is_empty() {
+            self.places.extend(self.names.iter().map(|name| name.as_bytes().into()).zip(0..));
+        }
         if let Some(&place) = self.places.get(name) {
             return Some(&mut self.tallies[place]);
         }

@@ -72,6 +72,7 @@ fn source(config: &Node, format: ReadFormat, context: &ReadContext) -> Result<Bo
         event_time: config.read("event_time", event_time)?,
         watch: config.read("watch", watch)?,
         error_output: config.read("error_handling", error_output)?,
+        infer_times: false,
     };
     Ok(Box::new(FileSource::new(options, context)?))
 }

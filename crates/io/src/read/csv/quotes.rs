@@ -104,6 +104,11 @@ impl Comments {
         Self { mark, delimiters: delimiters.to_vec(), state: State::MayOpen }
     }
 
+    /// Goes on from the start of a record.
+    pub fn restart(&mut self) {
+        self.state = State::MayOpen;
+    }
+
     pub fn erase(&mut self, bytes: &mut [u8]) {
         for byte in bytes {
             self.state = match (self.state, *byte) {

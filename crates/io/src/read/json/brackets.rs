@@ -17,7 +17,7 @@ enum State {
 pub struct Brackets {
     state: State,
     depth: usize,
-    open_arrays: isize,
+    pub open_arrays: isize,
 }
 
 fn is_punctuation(byte: u8) -> bool {
@@ -25,6 +25,11 @@ fn is_punctuation(byte: u8) -> bool {
 }
 
 impl Brackets {
+    /// The state between two records.
+    pub fn within(open_arrays: isize) -> Self {
+        Self { open_arrays, ..Self::default() }
+    }
+
     /// Whether the text so far leaves the array around the records unclosed.
     pub fn is_open(&self) -> bool {
         self.open_arrays > 0

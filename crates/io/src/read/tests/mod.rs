@@ -3,12 +3,13 @@
 mod csv;
 mod files;
 mod json;
+mod resume;
 mod streams;
 
 use std::fs;
 
 use arrow::array::RecordBatch;
-use penstock_plan::{Demand, ErrorKind, Reader, Result, Source, Use, Worker};
+use penstock_plan::{Demand, ErrorKind, Host, Reader, Result, Source, Use, Worker};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -134,10 +135,16 @@ impl Case {
     }
 
     fn plan(&self) -> Result<FileSource> {
+        self.resume(0, 1, &[])
+    }
+
+    /// The source on one of `count` hosts.
+    fn resume(&self, index: usize, count: usize, positions: &[String]) -> Result<FileSource> {
         let mut source = FileSource::with_cutting(self.options.clone(), &self.context, self.cutting.clone())?;
         let mut demand = Demand::visible(&source.ports()[0].shape);
         demand.extend(&self.demand);
         source.prune(&[demand])?;
+        source.start(Host { index, count, workers: 1 }, positions)?;
         Ok(source)
     }
 

@@ -12,7 +12,7 @@ use crate::read::ReadFormat::{self, Json, Text};
 
 /// Reads until `is_done`.
 #[track_caller]
-fn read_until(reader: &mut dyn Reader, mut is_done: impl FnMut(&Outcome, &mut dyn Reader) -> bool) -> Outcome {
+pub fn read_until(reader: &mut dyn Reader, mut is_done: impl FnMut(&Outcome, &mut dyn Reader) -> bool) -> Outcome {
     let (mut outcome, started) = (Outcome::default(), Instant::now());
     while !is_done(&outcome, reader) {
         assert!(started.elapsed() < Duration::from_secs(20), "stuck at {outcome:?}");
@@ -23,16 +23,16 @@ fn read_until(reader: &mut dyn Reader, mut is_done: impl FnMut(&Outcome, &mut dy
 }
 
 #[track_caller]
-fn read_records(reader: &mut dyn Reader, count: usize) -> Outcome {
+pub fn read_records(reader: &mut dyn Reader, count: usize) -> Outcome {
     read_until(reader, |outcome, _| outcome.rows.len() + outcome.rejected.len() >= count)
 }
 
-fn seconds(range: impl Iterator<Item = i64>) -> String {
+pub fn seconds(range: impl Iterator<Item = i64>) -> String {
     range.fold("t\n".to_owned(), |text, second| text + &format!("{second}\n"))
 }
 
 /// A named pipe, and its other end.
-fn piped(format: ReadFormat, is_live: bool) -> (Case, File) {
+pub fn piped(format: ReadFormat, is_live: bool) -> (Case, File) {
     let mut case = Case::new(format).path("pipe");
     let path = CString::new(case.options.path.clone()).unwrap();
     // SAFETY: the path is a valid C string.
@@ -42,12 +42,12 @@ fn piped(format: ReadFormat, is_live: bool) -> (Case, File) {
     (case, writer)
 }
 
-fn watched(mut case: Case) -> Case {
+pub fn watched(mut case: Case) -> Case {
     case.options.watch = Some(Duration::from_millis(2));
     case
 }
 
-fn append(case: &Case, name: &str, text: &str) -> File {
+pub fn append(case: &Case, name: &str, text: &str) -> File {
     let mut file = OpenOptions::new().append(true).create(true).open(case.folder.path().join(name)).unwrap();
     file.write_all(text.as_bytes()).unwrap();
     file
