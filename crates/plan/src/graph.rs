@@ -71,9 +71,13 @@ impl Plan {
             Action::Sink(_) => (Vec::new(), false),
         };
         ports.iter().try_for_each(|port| check_names(&port.shape))?;
-        if matches!(action, Action::Sink(_)) && inputs.iter().any(|input| self.shape(*input).retracts) {
+        let only_appends = matches!(&action, Action::Sink(sink) if !sink.applies_retractions());
+        if only_appends && inputs.iter().any(|input| self.shape(*input).retracts) {
             let error = Error::pipeline("its input has retractions, and this sink can only append");
-            return Err(error.with_help("put `ToChangelog` before it, to write each retraction as a marked row"));
+            return Err(error.with_help(
+                "put `ToChangelog` before it, to write each retraction as a marked row; \
+                 or use `WriteToDelta` with a `key`, which applies them",
+            ));
         }
         let stage = inputs.iter().map(|input| self.steps[input.step].stage).max().unwrap_or(0) + usize::from(exchanges);
         let numbered = (2..).map(|number| format!("{name}#{number}"));

@@ -23,6 +23,8 @@ pub struct Attempt {
     pub host: Host,
     /// A later run may commit what this one stages, so that must outlive the sink.
     pub is_checkpointed: bool,
+    /// It goes on from a checkpoint. A run that starts afresh may still have the name of an earlier job.
+    pub is_resumed: bool,
 }
 
 /// What a sink is to make visible.
@@ -70,6 +72,11 @@ pub trait Sink: Send + Sync {
     /// Removes what earlier runs of the job wrote and no checkpoint holds. Called on the first host as a run starts.
     fn sweep(&self, _kept: &[Staged]) -> Result<()> {
         Ok(())
+    }
+
+    /// Whether it takes back a row that is retracted. One that doesn't is never given retractions.
+    fn applies_retractions(&self) -> bool {
+        false
     }
 
     /// Whether all rows have to be written by the first host, as those for standard output do.

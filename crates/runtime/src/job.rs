@@ -83,8 +83,8 @@ impl Job {
                 (Some(Committer { ledger, manifest: manifest.clone() }), manifest)
             }
         };
-        let attempt =
-            Attempt { job: start.job.clone(), epoch: start.epoch, host, is_checkpointed: checkpoints.is_some() };
+        let (is_checkpointed, is_resumed) = (checkpoints.is_some(), start.step > 0);
+        let attempt = Attempt { job: start.job.clone(), epoch: start.epoch, host, is_checkpointed, is_resumed };
         start_steps(&mut plan, &attempt, &start, memory)?;
         let parts = (Coordinator { committer, links, interval }, peers::connect(host.index, peers.data, workers)?);
         let meters = Meters::new(&plan, workers);
