@@ -1,7 +1,8 @@
 //! A folder of files that are written whole, durably, and once.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Seek, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use futures::TryStreamExt;
@@ -18,7 +19,7 @@ const PARTS_AT_ONCE: usize = 2;
 
 /// A folder on this machine, or a prefix in a bucket.
 #[derive(Clone)]
-pub struct Folder(Place);
+pub struct Folder(Place, /* is shared */ bool);
 
 #[derive(Clone)]
 enum Place {
@@ -31,12 +32,18 @@ impl Folder {
     /// The folder at a path or URL. Nothing is created until a file is.
     pub fn at(location: &str) -> Result<Self> {
         if !is_url(location) {
-            return Ok(Self(Place::Local(location.into())));
+            return Ok(Self(Place::Local(location.into()), false));
         }
         let (bucket, key) = Bucket::of(location)?;
         let key =
             Key::parse(key).map_err(|error| Error::pipeline(format!("{location} is not a valid location: {error}")))?;
-        Ok(Self(Place::Remote(bucket, key)))
+        Ok(Self(Place::Remote(bucket, key), false))
+    }
+
+    /// The same folder, whose new files other users may read as far as the umask allows. By default they may not.
+    #[must_use]
+    pub fn shared(self) -> Self {
+        Self(self.0, true)
     }
 
     /// A file's path or URL, for messages.
@@ -97,9 +104,9 @@ impl Folder {
             Place::Local(folder) => folder.clone(),
             Place::Remote(..) => std::env::temp_dir(),
         };
-        let create =
-            || fs::create_dir_all(&folder).and_then(|()| NamedTempFile::with_prefix_in(format!("{name}."), &folder));
-        create().map_err(self.error("write", name))
+        let mode = Permissions::from_mode(if self.1 && matches!(self.0, Place::Local(_)) { 0o666 } else { 0o600 });
+        let draft = |()| tempfile::Builder::new().prefix(&format!("{name}.")).permissions(mode).tempfile_in(&folder);
+        fs::create_dir_all(&folder).and_then(draft).map_err(self.error("write", name))
     }
 
     /// Makes a draft durable as `name`, which no other writer may use.

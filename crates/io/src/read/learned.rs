@@ -56,6 +56,8 @@ pub(super) struct Lesson {
     pub not_numeric: Vec<String>,
     /// Columns that the pipeline asks of input that is empty, and so can't show them.
     pub presumed: Vec<String>,
+    /// The version that is read, if the source is a table.
+    pub table_version: Option<u64>,
 }
 
 /// Stores a demand as whether each column is computed on.
@@ -139,6 +141,11 @@ impl Learned {
             }
             _ => false,
         }
+    }
+
+    /// The version of a table that the job first found under `key`, so that all its hosts and runs read the same one.
+    pub fn pin_version(&self, key: String, found: u64) -> u64 {
+        *self.memory().lessons.entry(key).or_default().table_version.get_or_insert(found)
     }
 
     /// All that another process needs to plan the same sources with the same columns and files.

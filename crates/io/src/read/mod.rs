@@ -40,4 +40,5 @@ mod watch;
 
 pub use learned::Learned;
 pub use options::{CsvOptions, EventTime, Header, ReadContext, ReadFormat, ReadOptions};
+pub use parquet::guarded;
 pub use source::FileSource;

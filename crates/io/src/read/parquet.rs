@@ -24,7 +24,7 @@ use super::position::{Bookmark, Part};
 use super::records::missed;
 
 /// Runs the Parquet library, which may panic on a damaged file.
-fn guarded<T, E: Display>(work: impl FnOnce() -> Result<T, E>) -> Result<T> {
+pub fn guarded<T, E: Display>(work: impl FnOnce() -> Result<T, E>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).map_err(|_| damaged("its contents are inconsistent"))?.map_err(damaged)
 }
 

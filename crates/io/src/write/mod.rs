@@ -29,6 +29,7 @@ use penstock_plan::{Attempt, Commit, Demand, Error, Flow, Hidden, Result, Shape,
 
 use destination::Destination;
 use format::Format;
+pub use parquet::{ROW_GROUP_BYTES, into_io, properties as parquet_properties};
 use shards::Shards;
 use standard_output::StandardOutput;
 use windows::WindowSource;

@@ -23,7 +23,7 @@ use super::format::{Chunk, ChunkEncoder};
 const CODECS: [&str; 6] = ["snappy", "zstd", "gzip", "lz4", "brotli", "none"];
 const ROW_GROUP_ROWS: usize = 1 << 20;
 /// The memory at which a row group is closed early.
-const ROW_GROUP_BYTES: usize = 24 << 20;
+pub const ROW_GROUP_BYTES: usize = 24 << 20;
 /// A dictionary of numbers is given up once it outgrows the processor's nearest caches.
 const NUMBER_DICTIONARY_BYTES: usize = 32 << 10;
 
@@ -118,7 +118,7 @@ fn declared(field: &Field) -> Field {
 
 /// Every column starts each row group with a dictionary. Integers that outgrow theirs go on as packed differences,
 /// which are both smaller and faster to make than compressed plain values.
-fn properties(descriptor: &SchemaDescriptor, compression: Compression) -> WriterProperties {
+pub fn properties(descriptor: &SchemaDescriptor, compression: Compression) -> WriterProperties {
     let mut properties = WriterProperties::builder()
         .set_compression(compression)
         .set_statistics_enabled(EnabledStatistics::Chunk)
@@ -214,7 +214,7 @@ pub(super) fn close(file: &mut SerializedFileWriter<impl Write + Send>) -> io::R
 }
 
 /// Takes out the I/O error that the library wrapped, since a full disk and a closed pipe are told by its kind.
-pub(super) fn into_io(error: ParquetError) -> io::Error {
+pub fn into_io(error: ParquetError) -> io::Error {
     match error {
         ParquetError::External(cause) => cause.downcast().map_or_else(io::Error::other, |cause| *cause),
         other => io::Error::other(other),
