@@ -10,6 +10,7 @@ use clap::{Args, Parser, Subcommand};
 use penstock_model::duration;
 use penstock_runtime::{Checkpoints, Settings};
 
+use crate::table::TableCommand;
 use crate::variables::{self, VariableArguments};
 
 /// The most threads that a job may use.
@@ -19,7 +20,7 @@ const MIN_MEMORY: usize = 1_000_000;
 const CHECKPOINTS: &str = "Checkpoints";
 
 /// Commands and flags that are refused by name, since the nearest one would be a poor guess.
-const UNSUPPORTED: &str = "test sql template table profile worker serve job pipeline topic \
+const UNSUPPORTED: &str = "test sql template profile worker serve job pipeline topic \
     --cluster --local-cloud --sample";
 
 const AFTER_HELP: &str = "\
@@ -47,6 +48,9 @@ pub enum Command {
     Check(PipelineArguments),
     /// Print the optimised plan, with each step's columns
     Explain(PipelineArguments),
+    /// List the versions of a Delta table, roll it back, or compact it
+    #[command(subcommand)]
+    Table(TableCommand),
 }
 
 #[derive(Args)]

@@ -9,6 +9,7 @@ mod monitor;
 mod progress;
 mod saved;
 mod summary;
+mod table;
 mod variables;
 
 use std::ffi::OsString;
@@ -47,6 +48,7 @@ fn carry_out(command: &Command) -> Result<(), Failure> {
         Command::Check(arguments) => {
             prepare(arguments)?.plan().map(|_| format!("{} is valid\n", arguments.file.display()))?
         }
+        Command::Table(command) => command.run().map_err(Failure::while_running)?,
         Command::Explain(arguments) => prepare(arguments)?.plan()?.0.to_string(),
     };
     let written = std::io::stdout().write_all(text.as_bytes());

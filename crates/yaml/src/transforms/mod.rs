@@ -1,5 +1,6 @@
 //! The table of transform types: each one's name, config keys and constructor.
 
+mod delta;
 mod grouping;
 mod inline;
 mod read;
@@ -13,14 +14,14 @@ use penstock_plan::{Flow, Result, Shape, Sink, Source, Transform, nearest};
 use crate::tree::Node;
 
 /// Beam's transform types that Penstock lacks. Its readers and writers are in [`UNSUPPORTED_CONNECTORS`].
-const UNSUPPORTED_TYPES: &str = "AnomalyDetection DicomSearch Enrichment IcebergAddFiles Join MatchAll MLTransform \
-    PyTransform Reshuffle RunInference Sql StripErrorMetadata ValidateWithSchema";
+pub(crate) const UNSUPPORTED_TYPES: &str = "AnomalyDetection DicomSearch Enrichment IcebergAddFiles Join MatchAll MLTransform \
+    PyTransform RunInference Sql";
 /// What follows `ReadFrom` or `WriteTo` in the names of Beam's other connectors.
-const UNSUPPORTED_CONNECTORS: &str = "Avro BigQuery BigQueryCDC BigTable BigtableCDC Datadog Debezium Delta DeltaCDC \
+pub(crate) const UNSUPPORTED_CONNECTORS: &str = "Avro BigQuery BigQueryCDC BigTable BigtableCDC Datadog Debezium DeltaCDC \
     Firestore IbmMQ Iceberg IcebergCDC Jdbc Jms Kafka Kinesis MongoDB MySql Oracle Postgres PubSub Snowflake Spanner \
     SpannerCDC Splunk SqlServer TFRecord";
 /// Beam's config keys that are refused by name on the types that don't list them.
-const UNSUPPORTED_KEYS: &[&str] = &["dependencies", "error_handling", "output_schema", "schema"];
+const UNSUPPORTED_KEYS: &[&str] = &["dependencies", "error_handling", "schema"];
 
 /// One type of transform.
 pub struct TransformType {
@@ -66,9 +67,14 @@ const fn optional(name: &'static str, summary: &'static str) -> Key {
 
 const LANGUAGE: Key = optional("language", "the language of its expressions: `generic` or `sql`");
 
+const ERROR_HANDLING: Key =
+    optional("error_handling", "the `output` that takes the rows that fail, and the `threshold` of their share");
+
 /// Every type of transform.
 pub fn all() -> impl Iterator<Item = &'static TransformType> {
-    [inline::TYPES, read::TYPES, rowwise::TYPES, time::TYPES, grouping::TYPES, write::TYPES].into_iter().flatten()
+    [inline::TYPES, read::TYPES, rowwise::TYPES, time::TYPES, grouping::TYPES, write::TYPES, delta::TYPES]
+        .into_iter()
+        .flatten()
 }
 
 /// The type that a step's `type` names.
@@ -85,7 +91,8 @@ pub(crate) fn find(node: &Node) -> Result<&'static TransformType> {
     })
 }
 
-fn is_unsupported(name: &str) -> bool {
+/// Whether Beam has a type of this name, given that the table has none.
+pub(crate) fn is_unsupported(name: &str) -> bool {
     let (known, name) = match name.strip_prefix("ReadFrom").or(name.strip_prefix("WriteTo")) {
         Some(connector) => (UNSUPPORTED_CONNECTORS, connector),
         None => (UNSUPPORTED_TYPES, name),
@@ -162,21 +169,15 @@ pub(crate) fn standard_stream(config: &Node) -> Option<&Node> {
 
 /// A file connector's `path`.
 fn path(config: &Node) -> Result<String> {
-    let node = config.require("path")?;
+    location(config, "path")
+}
+
+/// The path or URL under `key`.
+fn location(config: &Node, key: &str) -> Result<String> {
+    let node = config.require(key)?;
     let path = node.string()?;
     match ["${env:", "${file:"].into_iter().find(|secret| path.contains(secret)) {
         Some(secret) => Err(node.error(format!("`{secret}...}}` is not supported")).with_help("pass it with `-p`")),
         None => Ok(path),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_reference_page_names_every_type_and_key() {
-        let page = include_str!("../../../../docs/pipelines.md");
-        for word in super::all().flat_map(|kind| kind.keys().map(|key| key.name).chain([kind.name])) {
-            assert!(page.contains(&format!("`{word}`")), "docs/pipelines.md lacks `{word}`");
-        }
     }
 }

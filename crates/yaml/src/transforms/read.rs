@@ -8,10 +8,11 @@ use penstock_plan::{Result, Source, types};
 use penstock_values::{fields_from_json_schema, type_from_json_schema};
 
 use super::{
-    Build, DELIMITER_KEYS, JSON_LAYOUT_KEYS, Key, TransformType, character, delimiter, json_lines, optional, path,
+    Build, DELIMITER_KEYS, ERROR_HANDLING, JSON_LAYOUT_KEYS, Key, TransformType, character, delimiter, json_lines, optional, path,
     required,
 };
 use crate::blame::point_into;
+use crate::errors::error_output;
 use crate::parse::map_or_its_text;
 use crate::tree::Node;
 use crate::windowing::{length, positive_length};
@@ -22,7 +23,7 @@ const FILE_KEYS: &[Key] = &[
     optional("encoding", "the text's encoding, such as `latin1`"),
     optional("event_time", "`field`, `max_delay`, `idle_after` and `format` of the rows' event time"),
     optional("watch", "the `interval` at which to look for new files"),
-    optional("error_handling", "the `output` that takes bad records"),
+    ERROR_HANDLING,
 ];
 const CSV_KEYS: &[Key] = &[
     optional("comment", "the character that starts a comment"),
@@ -71,7 +72,7 @@ fn source(config: &Node, format: ReadFormat, context: &ReadContext) -> Result<Bo
         encoding: config.read("encoding", Node::string)?,
         event_time: config.read("event_time", event_time)?,
         watch: config.read("watch", watch)?,
-        error_output: config.read("error_handling", error_output)?,
+        error_output: error_output(config)?,
         infer_times: false,
     };
     Ok(Box::new(FileSource::new(options, context)?))
@@ -81,7 +82,7 @@ fn schema(node: &Node) -> Result<Fields> {
     fields_from_json_schema(&map_or_its_text(node)?.to_json()?).map_err(|error| point_into(error, node))
 }
 
-fn event_time(node: &Node) -> Result<EventTime> {
+pub(super) fn event_time(node: &Node) -> Result<EventTime> {
     node.check_keys("`event_time`", &["field", "max_delay", "idle_after", "format"])?;
     Ok(EventTime {
         field: node.require("field")?.string()?,
@@ -96,17 +97,6 @@ fn watch(node: &Node) -> Result<Duration> {
     Ok(node
         .read("interval", positive_length)?
         .map_or(Duration::from_secs(1), |micros| Duration::from_micros(micros as u64)))
-}
-
-fn error_output(node: &Node) -> Result<String> {
-    if let Some(threshold) = node.entry("threshold") {
-        return Err(threshold.unsupported());
-    }
-    node.check_keys("`error_handling`", &["output"])?;
-    let output = node.require("output")?;
-    Some(output.string()?)
-        .filter(|tag| !tag.is_empty() && !tag.contains('.'))
-        .ok_or_else(|| output.expected("a name with no dot"))
 }
 
 fn csv(config: &Node, context: &ReadContext) -> Result<Box<dyn Source>> {
