@@ -80,7 +80,7 @@ impl Transform for Deduplicate {
     }
 
     fn ports(&self) -> Vec<Port> {
-        vec![Port::main(self.shape.clone())]
+        vec![Port::main(Shape { sorted: false, ..self.shape.clone() })]
     }
 
     fn prune(&mut self, outputs: &[Demand]) -> Result<Vec<Demand>> {
@@ -106,6 +106,10 @@ impl Transform for Deduplicate {
             self.rule.within,
             waits.unwrap_or_default()
         ))
+    }
+
+    fn grows_without_bound(&self) -> bool {
+        self.rule.flow == Flow::Unbounded && self.rule.within.is_none()
     }
 
     fn set_budget(&mut self, budget: Budget) {

@@ -32,6 +32,9 @@ impl Plan {
             let inputs: Vec<String> = step.inputs.iter().map(|input| self.label(*input)).collect();
             writeln!(f, "    from    {}", inputs.join(", "))?;
         }
+        if matches!(&step.action, Action::Transform(transform) if transform.grows_without_bound()) {
+            writeln!(f, "    state   grows without bound")?;
+        }
         let shown = step
             .ports
             .iter()

@@ -72,6 +72,11 @@ pub trait Transform: Send + Sync {
         None
     }
 
+    /// Whether it keeps state that no watermark frees, on input that does not end. `explain` says so.
+    fn grows_without_bound(&self) -> bool {
+        false
+    }
+
     /// Tells a step that keeps state what it may use. Called before [`Transform::open`].
     fn set_budget(&mut self, _budget: Budget) {}
 

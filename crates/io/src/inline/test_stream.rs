@@ -61,7 +61,8 @@ impl TestStream {
             steps.push(Step { rows: start..elements.len(), progress });
         }
         let rows = from_json_rows(&elements)?;
-        let shape = Shape::of_source(rows.schema_ref().fields().clone(), Flow::Unbounded, true);
+        let mut shape = Shape::of_source(rows.schema_ref().fields().clone(), Flow::Unbounded, true);
+        shape.time_column = shape.field(timestamp).ok().map(|field| field.name().clone());
         let times =
             if elements.is_empty() { Vec::new() } else { times_of(&rows, shape.field(timestamp)?.name(), &steps)? };
         Ok(Self { shape, rows, times: hidden::instants(times), steps })

@@ -65,11 +65,6 @@ impl Grouping {
             return Err(Error::pipeline("`n` is 0, so no row would be kept").with_help("make it 1 or more").about("n"));
         }
         let order: Vec<_> = fields(input, order_by)?.into_iter().zip(descending.iter().copied()).collect();
-        if let Some((field, _)) = order.iter().find(|(field, _)| *field.data_type() == types::ANY) {
-            let error =
-                Error::pipeline(format!("`{}` holds values of several types, which have no order", field.name()));
-            return Err(error.with_help("cast it first").about(field.name()));
-        }
         Self::new(input, fields(input, group_by)?, Job::Top { limit, order }, input.fields.clone())
     }
 
@@ -84,7 +79,7 @@ impl Grouping {
         let unwindowed =
             Shape { windowing, in_windows: false, repeats: false, mixed_windowing: false, ..input.clone() };
         let grouping = Self::new(&unwindowed, keys, Job::First, input.fields.clone())?;
-        Ok(Self { output: Shape { ordered: false, ..input.clone() }, ..grouping })
+        Ok(Self { output: Shape { ordered: false, sorted: false, ..input.clone() }, ..grouping })
     }
 
     fn new(input: &Shape, keys: Vec<FieldRef>, job: Job, fields: Fields) -> Result<Self> {
@@ -93,11 +88,13 @@ impl Grouping {
         let mode = input.windowing.accumulation.filter(|_| input.windowing.can_fire_twice());
         let output = Shape {
             fields,
+            time_column: None,
             in_windows: true,
             in_panes: true,
             retracts: mode == Some(Accumulation::Retracting) && input.flow != Flow::Batch,
             repeats: mode == Some(Accumulation::Accumulating),
             ordered: false,
+            sorted: false,
             ..input.clone()
         };
         let machine = TriggerMachine::new(&trigger(input));
@@ -115,7 +112,6 @@ impl Grouping {
     /// edited to read more.
     fn results(&self, wanted: &Demand) -> Result<Vec<(String, Measure)>> {
         let is_kept = |name: &str| self.output.retracts || self.input.flow == Flow::Unbounded || wanted.has(name);
-        let column = |field: &FieldRef, usage| Argument::Column((**field).clone(), usage);
         let visible = self.input.fields.iter().filter(|field| is_kept(field.name())).cloned();
         let rows = match &self.job {
             Job::Combine(combine) => {
@@ -123,7 +119,9 @@ impl Grouping {
                 return kept.map(|(name, combiner)| Ok((name.clone(), combiner.measure(&self.input)?))).collect();
             }
             Job::Top { limit, order } => {
-                let order = order.iter().map(|(field, descending)| (column(field, Use::Computed), *descending));
+                let order = order.iter().map(|(field, descending)| {
+                    (Argument::Expr(Expr::column(field).sort_key(), Use::Computed), *descending)
+                });
                 // Without an input order, all columns settle ties, read or not.
                 let fields = if self.input.ordered { visible.collect() } else { self.input.fields.clone() };
                 Measure::top(*limit, order.collect(), fields, &self.input)?
@@ -154,7 +152,7 @@ impl Grouping {
         let is_stream = self.input.flow != Flow::Batch;
         let needs_trigger = match windowing.windows {
             WindowFn::Count { .. } if !self.input.in_windows => false,
-            WindowFn::Sessions { .. } if !self.input.in_windows => is_stream,
+            _ if merges(&self.input) => is_stream,
             _ => is_stream && (windowing.can_fire_twice() || is_stamped),
         };
         let step_measures = measures.len();
@@ -166,6 +164,7 @@ impl Grouping {
             keys: self.keys.clone(),
             windowing: Windowing { trigger: trigger(&self.input), ..windowing.clone() },
             in_windows: self.input.in_windows,
+            merges: merges(&self.input),
             judges_time: self.can_be_late() || (is_stream && is_stamped && !is_regrouping(&self.input)),
             takes_retractions: *retracts,
             is_ordered: self.input.ordered,
@@ -197,6 +196,15 @@ fn is_regrouping(input: &Shape) -> bool {
     input.in_panes && input.in_windows
 }
 
+/// Whether this grouping merges windows. Those of an earlier one's panes are not merged again.
+fn merges(input: &Shape) -> bool {
+    match input.windowing.windows {
+        WindowFn::Sessions { .. } => !input.in_windows,
+        WindowFn::Custom { merges } => merges && !input.in_panes,
+        _ => false,
+    }
+}
+
 fn trigger(input: &Shape) -> Trigger {
     match (input.windowing.can_fire_twice(), is_regrouping(input)) {
         (false, _) => Trigger::default(),
@@ -218,6 +226,9 @@ fn check_windowing(input: &Shape) -> Result<()> {
         let help = "put `AssignTimestamps` before this step, or give the source an `event_time`";
         return refuse(format!("its rows have no event time, so they can't be grouped in {windows}"), help);
     }
+    if !input.in_windows && matches!(windows, WindowFn::Custom { .. }) {
+        return refuse("its rows have lost their custom windows".into(), "assign the windows after the timestamps");
+    }
     if input.repeats {
         let message = "its input is `accumulating` panes, and grouping them again would count rows twice";
         return refuse(message.into(), "use `accumulation: retracting` for the earlier grouping");
@@ -230,7 +241,7 @@ fn check_windowing(input: &Shape) -> Result<()> {
         let message = "its input has retractions, which can't be taken out of `discarding` panes that are already gone";
         return refuse(message.into(), "use `accumulation: retracting`");
     }
-    if input.retracts && !input.in_windows && matches!(windows, WindowFn::Sessions { .. } | WindowFn::Count { .. }) {
+    if input.retracts && (merges(input) || (!input.in_windows && matches!(windows, WindowFn::Count { .. }))) {
         let help =
             "use fixed, sliding or calendar windows here, or put `ToChangelog` first to group the changes as rows";
         return refuse(format!("its input has retractions, which would split {windows}"), help);
@@ -292,7 +303,7 @@ impl Transform for Grouping {
             Job::Combine(combine) => combine
                 .iter()
                 .filter(|(name, _)| recipe.names.contains(name))
-                .map(|(_, combiner)| combiner.to_string())
+                .map(|(_, combiner)| format!("{combiner:#}"))
                 .collect(),
             Job::Top { limit, order } => {
                 order.iter().map(|(field, descending)| format!("top {limit} {:?} {descending}", field.name())).collect()
@@ -310,6 +321,12 @@ impl Transform for Grouping {
             job.join(", "),
             states.join(", ")
         ))
+    }
+
+    fn grows_without_bound(&self) -> bool {
+        let Windowing { windows, allowed_lateness, .. } = &self.input.windowing;
+        let piles_up = if *windows == WindowFn::Global { !self.keys.is_empty() } else { *allowed_lateness == FOREVER };
+        self.input.flow == Flow::Unbounded && piles_up
     }
 
     fn set_budget(&mut self, budget: Budget) {

@@ -37,11 +37,16 @@ impl Flatten {
             flow: inputs.iter().map(|input| input.flow).max().unwrap_or_default(),
             windowing: if mixed_windowing { Windowing::default() } else { first.windowing.clone() },
             timed: all(|input| input.timed),
+            time_column: first
+                .time_column
+                .clone()
+                .filter(|_| inputs.iter().all(|one| one.time_column == first.time_column)),
             in_windows: all(|input| input.in_windows),
             in_panes: any(|input| input.in_panes),
             retracts: any(|input| input.retracts),
             repeats: any(|input| input.repeats),
             ordered: all(|input| input.ordered),
+            sorted: false,
             mixed_windowing,
         };
         Ok(Self { inputs: inputs.iter().copied().cloned().collect(), shape, read: Vec::new(), supplied: Vec::new() })
