@@ -1,11 +1,13 @@
 //! Plans a pipeline and runs it, starting over when the input turns out wider than its sample.
 
+mod cluster;
+
 use std::path::PathBuf;
 use std::time::Instant;
 
 use penstock_io::read::ReadContext;
 use penstock_plan::{Error, ErrorKind, Flow, Plan, Result, Source};
-use penstock_runtime::{Checkpoints, Job, Outcome, Peers};
+use penstock_runtime::{Checkpoints, Job, Outcome, Peers, Status};
 use penstock_yaml::Pipeline;
 
 use crate::arguments::{PipelineArguments, RunOptions};
@@ -13,6 +15,7 @@ use crate::monitor::Monitor;
 use crate::progress::Showing;
 use crate::saved::{self, Saved};
 use crate::{Failure, say, summary};
+pub use cluster::prepare_host;
 
 /// One pipeline, on its way through one command.
 pub struct Execution {
@@ -30,7 +33,7 @@ impl Execution {
             started,
             pipeline: Pipeline::load(&arguments.file, &variables)?,
             options: arguments.options.clone(),
-            context: ReadContext { streaming: arguments.options.streaming, ..ReadContext::default() },
+            context: read_context(&arguments.options),
             directory: saved::job_directory(&arguments.file, &variables),
         })
     }
@@ -89,9 +92,22 @@ impl Execution {
         }
     }
 
-    pub fn run(&self) -> Result<(), Failure> {
+    /// The plan that a run begins with.
+    fn first_plan(&self) -> Result<(Plan, Vec<Saved>), Failure> {
         self.recall_columns().map_err(Failure::while_running)?;
-        let (mut plan, mut saved) = self.rehearsed_plan()?;
+        let (plan, saved) = self.rehearsed_plan()?;
+        if self.options.drain && plan.flow() != Flow::Unbounded {
+            let error = Error::pipeline("`--drain` is for a job whose input does not end");
+            return Err(Failure::before_start(error.with_help("leave it out")));
+        }
+        Ok((plan, saved))
+    }
+
+    pub fn run(self) -> Result<(), Failure> {
+        if !self.options.cluster.is_empty() {
+            return self.drive();
+        }
+        let (mut plan, mut saved) = self.first_plan()?;
         // Until now a signal could simply end the process, even one that was waiting for a sample of its input.
         let monitor = Monitor::install().map_err(Failure::while_running)?;
         let mut fresh = self.options.fresh;
@@ -99,20 +115,17 @@ impl Execution {
             let showing = Showing::of(&self.pipeline, plan.flow());
             let job = self.start(plan, fresh).map_err(Failure::while_running)?;
             match monitor.run(&job, showing) {
-                Ok(outcome) => break self.conclude(&job, outcome, &saved),
+                Ok(outcome) => break self.conclude(job.plan(), &job.status(), outcome, &saved),
                 Err(error) if error.kind() == ErrorKind::SchemaWidened && job.plan().can_start_over() => drop(job),
-                Err(error) => break Err(Failure::while_running(unless_harmless(error, &job, &saved))),
+                Err(error) => break Err(Failure::while_running(unless_harmless(error, job.plan(), &saved))),
             }
             // State made from the narrower columns is of no use.
             fresh = true;
-            (plan, saved) = self.plan()?;
+            (plan, saved) = monitor.between_jobs(|| self.plan())?;
         }
     }
 
     fn start(&self, plan: Plan, fresh: bool) -> Result<Job> {
-        if self.options.drain && plan.flow() != Flow::Unbounded {
-            return Err(Error::pipeline("`--drain` is for a job whose input does not end").with_help("leave it out"));
-        }
         let settings = self.options.settings(self.checkpoints(&plan, fresh)?);
         let job = Job::new(plan, settings, Peers::none())?;
         if job.is_resumed() {
@@ -124,9 +137,9 @@ impl Execution {
         Ok(job)
     }
 
-    fn conclude(&self, job: &Job, outcome: Outcome, saved: &[Saved]) -> Result<(), Failure> {
-        say(&summary::summary(job, outcome, saved, self.started.elapsed()));
-        if outcome == Outcome::Stopped && job.plan().flow() != Flow::Unbounded {
+    fn conclude(&self, plan: &Plan, status: &Status, outcome: Outcome, saved: &[Saved]) -> Result<(), Failure> {
+        say(&summary::summary(plan, status, outcome, saved, self.started.elapsed()));
+        if outcome == Outcome::Stopped && plan.flow() != Flow::Unbounded {
             let error = Error::new(
                 ErrorKind::Interrupted,
                 "the job was stopped before its end, so its output has not appeared",
@@ -137,11 +150,15 @@ impl Execution {
     }
 }
 
+fn read_context(options: &RunOptions) -> ReadContext {
+    ReadContext { streaming: options.streaming, ..ReadContext::default() }
+}
+
 /// A closed pipe is no failure, unless it cut short a stream that had files to write too. A job with no
 /// immediate sink prints only as it commits, and commits its files all the same.
-fn unless_harmless(error: Error, job: &Job, saved: &[Saved]) -> Error {
-    let file_sinks = job.plan().sinks().filter(|(_, sink)| !sink.is_immediate()).count();
-    if error.kind() != ErrorKind::ClosedPipe || file_sinks == job.plan().sinks().count() || file_sinks == saved.len() {
+fn unless_harmless(error: Error, plan: &Plan, saved: &[Saved]) -> Error {
+    let file_sinks = plan.sinks().filter(|(_, sink)| !sink.is_immediate()).count();
+    if error.kind() != ErrorKind::ClosedPipe || file_sinks == plan.sinks().count() || file_sinks == saved.len() {
         return error;
     }
     Error::new(ErrorKind::Environment, "the job's output was closed before its files were finished")

@@ -3,13 +3,49 @@
 use std::thread;
 
 use crossbeam_channel::{Receiver, bounded, never, select, tick, unbounded};
-use penstock_plan::{Error, Result};
-use penstock_runtime::{Job, Outcome};
+use penstock_cluster::Driver;
+use penstock_plan::{Error, Flow, Result};
+use penstock_runtime::{Job, Outcome, Status};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use crate::progress::{ProgressLine, Showing};
 use crate::{Failure, say};
+
+/// A job that is running, here or on a cluster.
+pub trait Running: Sync {
+    fn stop(&self);
+    fn drain(&self);
+    fn status(&self) -> Status;
+}
+
+impl Running for Job {
+    fn stop(&self) {
+        self.stop();
+    }
+
+    fn drain(&self) {
+        self.drain();
+    }
+
+    fn status(&self) -> Status {
+        self.status()
+    }
+}
+
+impl Running for Driver {
+    fn stop(&self) {
+        self.stop();
+    }
+
+    fn drain(&self) {
+        self.drain();
+    }
+
+    fn status(&self) -> Status {
+        self.status()
+    }
+}
 
 /// Holds the process's signal handlers, for any number of jobs in turn.
 pub struct Monitor {
@@ -36,18 +72,42 @@ impl Monitor {
         Ok(Self { signals: received })
     }
 
-    /// Runs the job to its end.
-    pub fn run(&self, job: &Job, showing: Showing) -> Result<Outcome> {
+    /// Does work between two jobs. It has nothing to save, so a request to stop ends the process.
+    pub fn between_jobs<T>(&self, work: impl FnOnce() -> T) -> T {
         thread::scope(|scope| {
-            let (_running, ended) = bounded::<()>(0);
-            let attend = move || self.attend(job, showing, &ended);
-            thread::Builder::new().spawn_scoped(scope, attend).map_err(|error| Error::io("start a thread", &error))?;
-            job.run()
+            let (_working, ended) = bounded::<()>(0);
+            scope.spawn(move || {
+                loop {
+                    select! {
+                        recv(ended) -> _ => return,
+                        recv(self.signals) -> signal => if signal != Ok(SIGUSR1) {
+                            say("error: the job was stopped before its end");
+                            signal_hook::low_level::exit(Failure::JOB_FAILED.into());
+                        },
+                    }
+                }
+            });
+            work()
         })
     }
 
-    fn attend(&self, job: &Job, showing: Showing, ended: &Receiver<()>) {
-        let mut progress = Some(ProgressLine::new(showing, job.plan().flow()));
+    /// Runs the job to its end.
+    pub fn run(&self, job: &Job, showing: Showing) -> Result<Outcome> {
+        self.watch(job, job.plan().flow(), showing, || job.run())?
+    }
+
+    /// Attends the job for as long as `run` takes.
+    pub fn watch<T>(&self, job: &dyn Running, flow: Flow, showing: Showing, run: impl FnOnce() -> T) -> Result<T> {
+        thread::scope(|scope| {
+            let (_running, ended) = bounded::<()>(0);
+            let attend = move || self.attend(job, flow, showing, &ended);
+            thread::Builder::new().spawn_scoped(scope, attend).map_err(|error| Error::io("start a thread", &error))?;
+            Ok(run())
+        })
+    }
+
+    fn attend(&self, job: &dyn Running, flow: Flow, showing: Showing, ended: &Receiver<()>) {
+        let mut progress = Some(ProgressLine::new(showing, flow));
         let ticks = progress.as_ref().and_then(ProgressLine::interval).map_or_else(never, tick);
         loop {
             select! {
@@ -57,6 +117,7 @@ impl Monitor {
                     job.drain();
                 } else {
                     job.stop();
+                    penstock_script::hurry();
                     drop(progress.take());
                     say("Stopping. Interrupt again to quit at once.");
                 },

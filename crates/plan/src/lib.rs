@@ -21,7 +21,7 @@ pub use error::{Error, ErrorKind, Place, Result};
 pub use graph::{Action, Collection, Plan, Step};
 pub use hidden::Hidden;
 pub use names::{nearest, suggest};
-pub use progress::Progress;
+pub use progress::{Bid, Progress};
 pub use shape::{Flow, Port, Role, Shape};
 pub use sink::{Attempt, Commit, Sink, Staged, Writer};
 pub use source::{Reader, Reading, Source};

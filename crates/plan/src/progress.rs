@@ -19,6 +19,29 @@ pub struct Progress {
     pub idle: bool,
     /// The source is working through several partitions, so the order of its rows says nothing of their times.
     pub backlog: bool,
+    /// For a source whose hosts settle on one watermark: what this share would have it be.
+    pub bid: Option<Bid>,
+}
+
+/// What one share of a source makes of its watermark, where a share may have nothing to read for a long time. It can't
+/// say that it is idle, since that would stop the whole source holding back any other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bid {
+    /// The watermark of the input that it has, or else of all that it has had.
+    pub watermark: Micros,
+    /// It has no input.
+    pub is_resting: bool,
+}
+
+impl Bid {
+    /// Two shares' bids together: the lower of those with input, or else the higher.
+    #[must_use]
+    pub fn meet(self, other: Self) -> Self {
+        match (self.is_resting, other.is_resting) {
+            (true, true) => std::cmp::max_by_key(self, other, |bid| bid.watermark),
+            _ => std::cmp::min_by_key(self, other, |bid| (bid.is_resting, bid.watermark)),
+        }
+    }
 }
 
 impl Progress {
@@ -29,7 +52,15 @@ impl Progress {
 
     /// A watermark and nothing else.
     pub const fn at(watermark: Micros) -> Self {
-        Self { watermark, revisable_from: FOREVER, clock: BEGINNING, proposed: BEGINNING, idle: false, backlog: false }
+        Self {
+            watermark,
+            revisable_from: FOREVER,
+            clock: BEGINNING,
+            proposed: BEGINNING,
+            idle: false,
+            backlog: false,
+            bid: None,
+        }
     }
 
     /// Whether no more rows will come.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use crate::{Demand, Host, Output, Port, Progress, Result, Worker};
+use crate::{Bid, Demand, Host, Output, Port, Progress, Result, Worker};
 
 /// A source as it was planned, shared by all workers.
 pub trait Source: Send + Sync {
@@ -77,6 +77,9 @@ pub trait Reader {
 
     /// A promise about the rows that this reader has yet to emit. [`Progress::END`] once there are none.
     fn progress(&mut self) -> Progress;
+
+    /// Learns what the [`Progress::bid`]s of all readers came to, in a step that has been completed.
+    fn hear(&mut self, _settled: Bid) {}
 
     /// Takes in no more input, and ends once what it has in hand is emitted.
     fn drain(&mut self);

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use penstock_model::Micros;
-use penstock_plan::{Collection, Error, Operator, Output, Plan, Progress, Reading, Result, Worker};
+use penstock_plan::{Bid, Collection, Error, Operator, Output, Plan, Progress, Reading, Result, Worker};
 
 use crate::checkpoint::{Label, StateWriter};
 use crate::mail::Mail;
@@ -103,7 +103,8 @@ impl Stage {
                 }
                 let progress = reader.progress();
                 round.moved |= progress.watermark > reported.watermark
-                    || (progress.idle, progress.backlog) != (reported.idle, reported.backlog);
+                    || (progress.idle, progress.backlog, progress.bid)
+                        != (reported.idle, reported.backlog, reported.bid);
                 Ok(())
             })?;
         }
@@ -158,6 +159,18 @@ impl Stage {
         let reports = context.mail.reports(step, self.index);
         let has_ended = |node: usize| reports.iter().all(|report| report.progress[node].has_ended());
         self.nodes.iter().enumerate().filter(|(node, _)| has_ended(*node)).map(|(_, node)| node.step).collect()
+    }
+
+    /// Tells each reader what was bid for its watermark in a step that has wholly arrived.
+    pub fn settle_bids(&mut self, step: u64, context: &Context<'_>) {
+        let reports = context.mail.reports(step, self.index);
+        for (index, node) in self.nodes.iter_mut().enumerate() {
+            if let Body::Reader(reader) = &mut node.body
+                && let Some(settled) = reports.iter().filter_map(|report| report.progress[index].bid).reduce(Bid::meet)
+            {
+                reader.hear(settled);
+            }
+        }
     }
 
     pub fn drain_readers(&mut self) {

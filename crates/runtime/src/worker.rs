@@ -125,6 +125,7 @@ impl Run<'_> {
                 let ended = self.stages[0].ended_by(step, &self.context);
                 self.awaited.iter_mut().for_each(|sources| sources.retain(|source| !ended.contains(source)));
             }
+            self.stages[0].settle_bids(step, &self.context);
             self.context.mail.forget(step);
             self.measure()?;
             match self.context.mail.cut().filter(|cut| cut.step == step) {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, TryRecvError};
 use penstock_model::time::{self, BEGINNING};
 use penstock_model::{Micros, WatermarkEstimator};
-use penstock_plan::{Flow, Progress, Result};
+use penstock_plan::{Bid, Flow, Progress, Result};
 
 use super::EventTime;
 use super::access::Stored;
@@ -82,6 +82,8 @@ struct State {
     /// Follows all rows, which is the watermark when no file is unfinished.
     overall: WatermarkEstimator,
     watermark: Micros,
+    /// Where hosts share a watched path: how far all their bids have let the watermark go.
+    settled: Option<Micros>,
     backlog: bool,
     /// Since when the input has been found empty, and the watermark then.
     quiet: Option<(Instant, Micros)>,
@@ -132,6 +134,7 @@ impl Board {
             step: 0,
             overall: WatermarkEstimator::new(max_delay),
             watermark: earlier.watermark,
+            settled: None,
             backlog: false,
             quiet: None,
             is_draining: false,
@@ -145,7 +148,10 @@ impl Board {
                 }
                 (state.backlog, offset_bits) = (files.len() > 1, OFFSET_BITS);
             }
-            Supply::Watched(watcher) => state.watcher = Some(*watcher),
+            Supply::Watched(watcher) => {
+                state.settled = (watcher.is_shared() && event_time.is_some()).then_some(BEGINNING);
+                state.watcher = Some(*watcher);
+            }
             Supply::Pipe(pipe) => {
                 let readers = readers.clone();
                 (state.pipe, state.pipe_stop) = Some(pipe.start(move || readers.wake())?).unzip();
@@ -280,7 +286,7 @@ impl Board {
         }
         let hold = state.watcher.as_ref().and_then(|watcher| watcher.hold);
         let reached = state.partitions.watermark().unwrap_or(state.overall.watermark());
-        state.watermark = state.watermark.max(reached.min(hold.unwrap_or(reached)));
+        let mut own = reached.min(hold.unwrap_or(reached));
         state.backlog &= has_files;
         let idled = state.quiet.zip(self.idle_after).and_then(|((since, from), after)| {
             // Moving by whole ticks keeps an idle job from running a step each time that it looks.
@@ -288,9 +294,20 @@ impl Board {
             Some((from.max(reached), (idled - idled % IDLE_TICK.as_micros()) as Micros))
         });
         if let Some((from, idled)) = idled.filter(|(from, _)| *from != BEGINNING) {
-            state.watermark = state.watermark.max(from.saturating_add(idled));
+            own = own.max(from.saturating_add(idled));
         }
-        Progress { idle: idled.is_some(), backlog: state.backlog, ..Progress::at(state.watermark) }
+        let is_resting = !has_files && hold.is_none();
+        let allowed = state.settled.map_or(own, |settled| if is_resting { settled } else { settled.min(own) });
+        state.watermark = state.watermark.max(allowed);
+        let bid = state.settled.map(|_| Bid { watermark: own, is_resting });
+        Progress { idle: idled.is_some(), backlog: state.backlog, bid, ..Progress::at(state.watermark) }
+    }
+
+    /// Takes in what all hosts have bid. While any of them has input, none is idle.
+    pub fn hear(&self, settled: Bid) {
+        let mut state = self.lock();
+        state.settled = state.settled.max(Some(settled.watermark));
+        state.quiet = state.quiet.filter(|_| settled.is_resting);
     }
 
     /// What has been emitted, while the readers are between two calls.

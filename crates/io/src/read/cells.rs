@@ -9,11 +9,11 @@ use arrow::array::{
 };
 use arrow::buffer::Buffer;
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType};
+use arrow::datatypes::{DataType, Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType};
 use penstock_model::{Micros, time};
 use penstock_plan::{Error, Result, types};
 
-use super::instants::Instants;
+use super::instants::{Instants, Moment};
 use super::records::{Fault, Span, excerpt, missed};
 use super::scalar::{EXACT_IN_FLOAT, MOST_DIGITS, Scalar, short_decimal, short_integer};
 use super::simd::{accelerated, load};
@@ -129,6 +129,7 @@ pub fn convert<S: Syntax>(cells: Cells<S>, column: &Column, faults: &mut Vec<Fau
         DataType::Float64 => Arc::new(cells.floats(column, faults)),
         DataType::Boolean => Arc::new(cells.booleans(column, faults)),
         DataType::Timestamp(..) => Arc::new(cells.timestamps(column, faults)),
+        DataType::Date32 if column.basis != Basis::Declared => Arc::new(cells.dates(column, faults)),
         &BIG_INTEGER => Arc::new(cells.big_integers(column, faults)),
         DataType::Null => {
             cells.refuse(column, faults, |_, scalar| scalar != Scalar::Blank);
@@ -240,13 +241,27 @@ impl<S: Syntax> Cells<'_, S> {
 
     fn timestamps(self, column: &Column, faults: &mut Vec<Fault>) -> PrimitiveArray<TimestampMicrosecondType> {
         let mut instants = Instants::default();
-        let quick = |bytes: &[u8], cell| instants.read(bytes, self.syntax.plain(bytes, cell)?);
+        let is_declared = column.basis == Basis::Declared;
+        // Longer text may have digits below a microsecond, which only a declared type may drop.
+        let longest = if is_declared { usize::MAX } else { "2026-01-31T00:00:00.000000".len() };
+        let quick = |bytes: &[u8], cell| {
+            let text = self.syntax.plain(bytes, cell)?;
+            let len = text.len() - usize::from(text.of(bytes).ends_with(b"Z"));
+            instants.read(bytes, text).filter(|_| len <= longest)
+        };
         let full = |scalar, cell: &[u8]| match scalar {
+            _ if !is_declared => Some(Moment::of(&self.syntax.text(cell)?)?.instant),
             Scalar::Int(seconds) => time::from_seconds(seconds).ok(),
             Scalar::Float(seconds) => time::from_fractional_seconds(seconds).ok(),
             _ => time::parse(&self.syntax.text(cell)?).ok(),
         };
         self.primitives(column, faults, quick, full).with_timezone(types::UTC)
+    }
+
+    fn dates(self, column: &Column, faults: &mut Vec<Fault>) -> PrimitiveArray<Date32Type> {
+        let day = |text: &[u8]| Some((Moment::of(text).filter(|moment| !moment.has_clock)?.instant / time::DAY) as i32);
+        let quick = |bytes: &[u8], cell| day(self.syntax.plain(bytes, cell)?.of(bytes));
+        self.primitives(column, faults, quick, |_, cell| day(&self.syntax.text(cell)?))
     }
 
     fn booleans(self, column: &Column, faults: &mut Vec<Fault>) -> BooleanArray {

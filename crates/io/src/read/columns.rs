@@ -24,7 +24,15 @@ pub fn plan(options: &ReadOptions, lesson: &Lesson, is_settled: bool) -> Result<
         let blank = if is_settled && !survey.is_complete { clash.clone() } else { DataType::Null };
         let may_widen = !is_settled && !survey.is_complete;
         let named = survey.columns.iter().filter(|(name, tally)| !(tally.is_blank() && name.starts_with(UNNAMED)));
-        named.map(move |(name, tally)| infer(name, tally, lesson, [&clash, &blank], may_widen)).collect::<Vec<_>>()
+        let column = |(name, tally): (&str, &Tally)| {
+            let is_numeric = tally.is_undecided() && lesson.numeric.iter().any(|known| known == name);
+            let number = if blank == DataType::Null { DataType::Int64 } else { DataType::Float64 };
+            match tally.time_type().filter(|_| options.infer_times).or(is_numeric.then_some(number)) {
+                Some(data_type) => Column { name: name.into(), data_type, basis: Basis::Inferred },
+                None => infer(name, tally, lesson, [&clash, &blank], may_widen),
+            }
+        };
+        named.map(column).collect::<Vec<_>>()
     };
     let (mut columns, types) = match (&options.format, &options.schema) {
         (ReadFormat::Text, _) => return Ok(vec![declared(LINE, &TEXT)]),

@@ -14,6 +14,22 @@ const CLOCK: u32 = 0b11 << 11 | 0b11 << 14 | 0b11 << 17;
 const FRACTION_AT: usize = 20;
 const MOST_DECIMALS: usize = 6;
 
+/// A date or a date-time that a timestamp holds with nothing lost.
+pub struct Moment {
+    pub instant: Micros,
+    pub has_clock: bool,
+}
+
+impl Moment {
+    pub fn of(text: &[u8]) -> Option<Self> {
+        let (text, instant) = (text.trim_ascii(), time::parse(text).ok()?);
+        let clock = text.iter().position(|byte| *byte == b':').map_or(&[][..], |at| &text[at..]);
+        let fraction = clock.split(|byte| matches!(byte, b'.' | b',')).nth(1).unwrap_or_default();
+        let mut dropped = fraction.iter().take_while(|byte| byte.is_ascii_digit()).skip(MOST_DECIMALS);
+        dropped.all(|digit| *digit == b'0').then_some(Self { instant, has_clock: text.len() > "2026-01-31".len() })
+    }
+}
+
 /// Remembers a date-time that [`time::parse`] read. One that differs from it only in the digits of its clock is that
 /// much further from the same midnight, whatever its offset.
 #[derive(Default)]

@@ -52,8 +52,12 @@ pub(super) struct Lesson {
     pub demand: Demand,
     /// Planning failed for want of a column, so the next sample is longer.
     pub looks_further: bool,
+    /// The sample missed something, so the next one is of all the input.
+    pub looks_at_all: bool,
     /// Columns of numbers and words that the pipeline can't use as numbers.
     pub not_numeric: Vec<String>,
+    /// Columns with no value at all that the pipeline can use only as numbers.
+    pub numeric: Vec<String>,
     /// Columns that the pipeline asks of input that is empty, and so can't show them.
     pub presumed: Vec<String>,
     /// The version that is read, if the source is a table.
@@ -88,7 +92,7 @@ impl Lesson {
             Some(known) if known.len() == files.len() && known.iter().zip(&*files).all(is_same) => {}
             Some(_) => {
                 self.survey.iter_mut().for_each(|survey| Arc::make_mut(survey).is_complete = false);
-                self.is_rehearsed = false;
+                (self.is_rehearsed, self.looks_at_all) = (false, false);
             }
         }
         (self.files, self.is_stale) = (Some(files), false);
@@ -106,9 +110,11 @@ impl Lesson {
             Some(_) => !std::mem::replace(&mut self.looks_further, true) && self.survey.take().is_some(),
             None => {
                 // Only a column that alone can be to blame, since as text its numbers would compare differently.
-                let is_suspect =
-                    |(name, tally): &(&str, &Tally)| tally.is_doubtful() && mentions(error.message(), name);
+                let is_suspect = |(name, tally): &(&str, &Tally)| {
+                    (tally.is_doubtful() || tally.is_undecided()) && mentions(error.message(), name)
+                };
                 match survey.columns.iter().filter(is_suspect).collect::<Vec<_>>()[..] {
+                    [(name, tally)] if tally.is_undecided() => add(&mut self.numeric, name),
                     [(name, _)] => add(&mut self.not_numeric, name),
                     _ => false,
                 }

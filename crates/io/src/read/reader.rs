@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StringViewArray};
 use arrow::compute::concat_batches;
 use arrow::datatypes::TimestampMicrosecondType;
-use penstock_plan::{BATCH_ROWS, Error, ErrorKind, Output, Progress, Reader, Reading, Result, hidden};
+use penstock_plan::{BATCH_ROWS, Bid, Error, ErrorKind, Output, Progress, Reader, Reading, Result, hidden};
 
 use super::board::{Board, Claim, Ticket};
 use super::cursor::Piece;
@@ -32,8 +32,8 @@ pub enum Rejects {
     Ignore,
 }
 
-/// Called when the sample turns out to have missed something, to learn all that it missed.
-pub type Widen = Arc<dyn Fn() -> Result<()> + Send + Sync>;
+/// Called when the sample turns out to have missed something, so that the next planning looks at everything.
+pub type Widen = Arc<dyn Fn() + Send + Sync>;
 
 /// Claims pieces, and parses them while the other workers claim the next.
 pub struct FileReader {
@@ -73,7 +73,8 @@ impl FileReader {
     fn set_aside(&self, rejected: &[Rejected]) -> Result<Option<RecordBatch>> {
         let miss = rejected.iter().find(|record| record.error.kind() == ErrorKind::SchemaWidened);
         if let Some((widen, miss)) = self.widen.as_ref().zip(miss) {
-            return widen().and(Err(miss.error.clone()));
+            widen();
+            return Err(miss.error.clone());
         }
         let is_fatal = |record: &&Rejected| match self.rejects {
             Rejects::Fail => true,
@@ -143,9 +144,16 @@ impl Reader for FileReader {
     fn progress(&mut self) -> Progress {
         let progress = self.board.progress();
         match &self.in_hand {
-            Some((_, ticket)) => Progress { watermark: ticket.watermark, idle: false, ..progress },
+            Some((_, Ticket { watermark, .. })) => {
+                let bid = progress.bid.map(|_| Bid { watermark: *watermark, is_resting: false });
+                Progress { watermark: *watermark, idle: false, bid, ..progress }
+            }
             None => progress,
         }
+    }
+
+    fn hear(&mut self, settled: Bid) {
+        self.board.hear(settled);
     }
 
     fn drain(&mut self) {

@@ -122,7 +122,9 @@ impl FileSource {
             (_, Some(_)) => !is_live,
             (_, None) => true,
         };
-        if needs_sample && lesson.survey.is_none() {
+        if lesson.looks_at_all && !lesson.survey.as_ref().is_some_and(|survey| survey.is_complete) {
+            lesson.survey = Some(Arc::new(self.opener.survey(&self.files, u64::MAX)?));
+        } else if needs_sample && lesson.survey.is_none() {
             let survey = match (self.kind, memory.pipes.get_mut(&self.pipe_key())) {
                 (Kind::Files, _) => self.opener.sample(&self.files, lesson.looks_further)?,
                 (Kind::Watched(interval), _) => self.sample_watched(interval)?,
@@ -182,22 +184,14 @@ impl FileSource {
         }
     }
 
-    /// How to learn what the sample missed, if it can have missed anything and the input can be read again.
+    /// How to have the next planning learn what the sample missed, if it can have missed anything and the input can be read again.
     fn widen(&self) -> Option<Widen> {
         let is_sampled = self.lesson.survey.as_ref().is_some_and(|survey| !survey.is_complete);
         if self.kind != Kind::Files || self.options.schema.is_some() || !is_sampled {
             return None;
         }
-        let (learned, key, opener, files) =
-            (self.learned.clone(), self.options.key(), self.opener.clone(), self.files.clone());
-        Some(Arc::new(move || {
-            let mut memory = learned.memory();
-            let lesson = memory.lessons.entry(key.clone()).or_default();
-            if !lesson.survey.as_ref().is_some_and(|survey| survey.is_complete) {
-                lesson.survey = Some(Arc::new(opener.survey(&files, u64::MAX)?));
-            }
-            Ok(())
-        }))
+        let (learned, key) = (self.learned.clone(), self.options.key());
+        Some(Arc::new(move || learned.memory().lessons.entry(key.clone()).or_default().looks_at_all = true))
     }
 
     fn pipe_taken(&self) -> Error {

@@ -6,6 +6,7 @@ use penstock_plan::types::{self, ANY, TEXT};
 use serde::{Deserialize, Serialize};
 
 use super::cells::BIG_INTEGER;
+use super::instants::Moment;
 use super::scalar::{EXACT_IN_FLOAT, Scalar};
 
 /// The most columns that are inferred.
@@ -29,6 +30,9 @@ pub struct Tally {
     pub words: u64,
     /// The words that are dates.
     pub dates: u64,
+    /// The words that a timestamp holds unchanged, and those of them that have a time of day.
+    instants: u64,
+    clocks: u64,
     /// What its lists hold, if it has any.
     pub items: Option<Box<Tally>>,
     /// What its objects hold, if it has any.
@@ -50,6 +54,21 @@ impl Tally {
             Scalar::Code => self.codes += 1,
             Scalar::Word => self.words += 1,
         }
+    }
+
+    /// Looks at the text of a word that is about to be counted, for as long as all have been dates.
+    pub fn count_date(&mut self, text: impl FnOnce() -> Option<Moment>) {
+        if self.instants == self.words
+            && let Some(Moment { has_clock, .. }) = text()
+        {
+            (self.instants, self.clocks) = (self.instants + 1, self.clocks + u64::from(has_clock));
+        }
+    }
+
+    /// The type of its dates or timestamps, if it has nothing else.
+    pub fn time_type(&self) -> Option<DataType> {
+        let is_times = self.instants > 0 && self.instants == self.scalars() && !self.is_nested();
+        is_times.then(|| if self.clocks > 0 { types::timestamp() } else { DataType::Date32 })
     }
 
     fn scalars(&self) -> u64 {

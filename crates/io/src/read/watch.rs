@@ -106,6 +106,10 @@ impl Watcher {
         position.next_number = next_number;
     }
 
+    pub fn is_shared(&self) -> bool {
+        self.host.count > 1
+    }
+
     /// Whether a file is this host's to read. A file that can be followed to a new name stays with its host.
     fn owns(&self, name: &str, stamp: &Stamp) -> bool {
         let hash = match stamp.born.and(stamp.inode) {
@@ -124,7 +128,7 @@ impl Watcher {
     /// Lists the files, and hands out those with something to read. Until then they hold back `watermark`.
     pub fn poll(&mut self, now: Instant, watermark: Micros) -> Result<Vec<(PathBuf, Part, Cursor)>> {
         let mut listing = list(&self.path)?;
-        listing.retain(|path, stamp| self.host.count == 1 || self.owns(&name_of(path), stamp));
+        listing.retain(|path, stamp| !self.is_shared() || self.owns(&name_of(path), stamp));
         // Files that are there at the start are one backlog: if any is fresh, all wait to be seen again.
         let are_old = self.last_poll.is_none() && listing.values().all(|stamp| stamp.age() > self.interval);
         self.last_poll = Some(now);

@@ -15,6 +15,7 @@ pub use self::quotes::{Comments, Quotes};
 use self::syntax::unquote;
 use super::cells::Syntax;
 use super::chunk::Chunk;
+use super::instants::Moment;
 use super::layout::Layout;
 use super::records::{Fault, Records, Span, Utf8Check, missed, not_utf8};
 use super::scalar::Scalar;
@@ -62,6 +63,9 @@ pub fn tally(chunk: &Chunk, dialect: &Dialect, columns: &mut Members) -> Records
             let scalar = dialect.spelling.scalar(cell);
             if scalar == Scalar::Word && tally.dates == tally.words {
                 tally.dates += u64::from(time::parse(&unquote(cell)) != Err(TimeError::Malformed));
+            }
+            if scalar == Scalar::Word {
+                tally.count_date(|| Moment::of(&unquote(cell)));
             }
             tally.count(scalar);
         }

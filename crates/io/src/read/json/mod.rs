@@ -16,8 +16,10 @@ pub use self::syntax::Json;
 use self::syntax::unescape;
 use super::cells::Syntax;
 use super::chunk::{Chunk, Style};
+use super::instants::Moment;
 use super::layout::Layout;
 use super::records::{Records, Span, Utf8Check, not_utf8};
+use super::scalar::Scalar;
 use super::simd::accelerated;
 use super::tally::{MOST_COLUMNS, MOST_NESTED_KEYS, Members, Tally};
 
@@ -67,6 +69,10 @@ fn tally_value(scanner: Scanner, json: Json, value: Span, tally: &mut Tally) {
         b'[' => {
             let items = tally.items.get_or_insert_default();
             scanner.items(value.start as usize, 0, &mut |item| tally_value(scanner, json, item, items));
+        }
+        b'"' => {
+            tally.count_date(|| Moment::of(&json.text(value.of(scanner.bytes))?));
+            tally.count(Scalar::Word);
         }
         _ => tally.count(json.scalar(value.of(scanner.bytes))),
     }

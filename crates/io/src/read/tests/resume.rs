@@ -9,7 +9,7 @@ use arrow::datatypes::UInt64Type;
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
 use penstock_model::time::{BEGINNING, SECOND};
-use penstock_plan::{Hidden, Reader, Source, Use, Worker};
+use penstock_plan::{Bid, Hidden, Reader, Source, Use, Worker};
 use serde_json::{Value, json};
 
 use super::streams::{append, piped, read_records, seconds, watched};
@@ -201,6 +201,25 @@ fn each_watched_file_has_one_host_however_many_there_are() {
     lines.sort();
     lines.dedup();
     assert_eq!((count, lines.len()), (120, 120));
+}
+
+#[test]
+fn hosts_that_share_a_watched_path_settle_on_the_watermark_of_all_its_files() {
+    let case = (0..3).fold(Case::new(csv()), |case, n| case.file(&n.to_string(), seconds(n * 3000..n * 3000 + 6000)));
+    let case = watched(case).timed("t").chunked(1000).asking(Hidden::Time.name(), Use::Carried);
+    // There are more hosts than files, so one at least has nothing to read.
+    let sources: Vec<_> = (0..4).map(|index| case.resume(index, 4, &[]).unwrap()).collect();
+    let (mut readers, mut watermark): (Vec<_>, _) = (sources.iter().map(open).collect(), BEGINNING);
+    while watermark < 11_999 * SECOND {
+        let mut output = Vec::new();
+        readers.iter_mut().for_each(|reader| _ = reader.read(1, &mut output).unwrap());
+        assert!(output.iter().flat_map(|(_, batch)| Hidden::Time.instants(batch).unwrap()).all(|at| *at >= watermark));
+        let reports: Vec<_> = readers.iter_mut().map(|reader| reader.progress()).collect();
+        assert!(reports.iter().all(|progress| !progress.idle));
+        watermark = reports.iter().map(|progress| progress.watermark).min().unwrap();
+        let settled = reports.iter().filter_map(|progress| progress.bid).reduce(Bid::meet).unwrap();
+        readers.iter_mut().for_each(|reader| reader.hear(settled));
+    }
 }
 
 #[test]
