@@ -9,7 +9,7 @@ use crate::checkpoint::Phase;
 use crate::committer::{Committer, Contribution};
 use crate::fault;
 use crate::job::{Outcome, Shared};
-use crate::peers::Link;
+use crate::peers::{Link, Supervisor};
 use crate::worker::{Pause, Reason};
 
 /// Checkpoints are spaced out so that they take no more than about this share of the time, however large they are.
@@ -19,6 +19,7 @@ pub struct Coordinator {
     /// Only the first host has one.
     pub committer: Option<Committer>,
     pub links: Vec<Link>,
+    pub supervisor: Option<Supervisor>,
     pub interval: Duration,
 }
 
@@ -85,6 +86,7 @@ impl Coordinator {
         let contributions =
             [Ok(own)].into_iter().chain(self.links.iter_mut().map(Link::receive)).collect::<Result<_>>()?;
         shared.signals.check()?;
+        self.supervisor.iter().try_for_each(|supervisor| (supervisor.ask)(outcome.is_some()))?;
         let phase = match outcome {
             Some(Outcome::Finished) => Phase::Finished,
             Some(Outcome::Drained) => Phase::Drained,

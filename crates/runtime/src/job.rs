@@ -5,12 +5,13 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
 use penstock_plan::{Action, Attempt, Budget, Collection, Error, ErrorKind, Flow, Host, Plan, Result};
+use serde::{Deserialize, Serialize};
 use timely::communication::initialize_from;
 
 use crate::checkpoint::{Checkpoints, Manifest, Phase};
 use crate::committer::Committer;
 use crate::coordinator::Coordinator;
-use crate::peers::{self, Link, Network, Peers};
+use crate::peers::{self, Link, Network, Peers, Supervisor};
 use crate::signals::Signals;
 use crate::status::{Meters, Status};
 use crate::{fault, worker};
@@ -35,7 +36,7 @@ pub struct Settings {
 }
 
 /// How a run that did not fail came to its end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     /// Its input ended.
     Finished,
@@ -75,9 +76,15 @@ impl Job {
         let (committer, start) = match (links.first_mut().filter(|_| host.index > 0), &checkpoints) {
             (Some(first), _) => (None, first.receive()?),
             (None, checkpoints) => {
+                peers.supervisor.iter().try_for_each(|supervisor| (supervisor.ask)(false))?;
                 let (ledger, manifest) =
                     checkpoints.as_ref().map(|checkpoints| checkpoints.claim(&plan)).transpose()?.unzip();
-                let manifest = manifest.unwrap_or_else(Manifest::blank);
+                let manifest = manifest.unwrap_or_else(|| match &peers.supervisor {
+                    Some(Supervisor { job, attempt, .. }) => {
+                        Manifest { job: job.clone(), epoch: *attempt, ..Manifest::default() }
+                    }
+                    None => Manifest::blank(),
+                });
                 fault::reach("claimed");
                 links.iter_mut().try_for_each(|link| link.send(&manifest))?;
                 (Some(Committer { ledger, manifest: manifest.clone() }), manifest)
@@ -86,13 +93,14 @@ impl Job {
         let (is_checkpointed, is_resumed) = (checkpoints.is_some(), start.step > 0);
         let attempt = Attempt { job: start.job.clone(), epoch: start.epoch, host, is_checkpointed, is_resumed };
         start_steps(&mut plan, &attempt, &start, memory)?;
-        let parts = (Coordinator { committer, links, interval }, peers::connect(host.index, peers.data, workers)?);
+        let coordinator = Coordinator { committer, links, supervisor: peers.supervisor, interval };
+        let parts = (coordinator, peers::connect(host.index, peers.data, workers)?);
         let meters = Meters::new(&plan, workers);
         let shared = Shared { plan, host, memory, checkpoints, start, meters, signals: Signals::default() };
         Ok(Self { shared: Arc::new(shared), parts: Mutex::new(Some(parts)) })
     }
 
-    /// Runs it until its input ends, it fails or it is stopped. On a cluster, the process must end if it fails.
+    /// Runs it until its input ends, it fails or it is stopped. On a cluster, the process must end afterwards.
     pub fn run(&self) -> Result<Outcome> {
         let parts = self.parts.lock().unwrap_or_else(PoisonError::into_inner).take();
         let (mut coordinator, (allocators, network)) = parts.ok_or_else(|| Error::internal("a job was run twice"))?;
@@ -122,7 +130,10 @@ impl Job {
         });
         if let Err(error) = &outcome {
             self.shared.signals.fail(error.clone());
-            // Its threads would wait for hosts that do not know of the failure.
+        }
+        if self.shared.host.count > 1 {
+            // Its threads would wait to take leave of hosts that may be gone, or not know of a failure.
+            self.abandon();
             std::mem::forget(network);
         }
         drop(workers);
@@ -136,8 +147,13 @@ impl Job {
         match plan.flow() {
             _ if checkpoints.is_some() && plan.sources().all(|source| source.can_reread()) => signals.want_stop(),
             Flow::Unbounded => signals.drain(),
-            _ => signals.fail(Error::new(ErrorKind::Interrupted, "the job was stopped before its end")),
+            _ => self.abandon(),
         }
+    }
+
+    /// Ends it at once, with nothing more committed.
+    pub fn abandon(&self) {
+        self.shared.signals.fail(Error::new(ErrorKind::Interrupted, "the job was stopped before its end"));
     }
 
     /// Makes an unbounded job stop reading, close its windows and commit. On a cluster, tell every host.

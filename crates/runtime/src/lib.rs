@@ -20,5 +20,5 @@ mod worker;
 
 pub use checkpoint::Checkpoints;
 pub use job::{Job, Outcome, Settings};
-pub use peers::Peers;
+pub use peers::{Peers, Supervisor};
 pub use status::Status;

@@ -12,6 +12,7 @@ use timely::communication::allocator::zero_copy::initialize::initialize_networki
 use timely::communication::{AllocatorBuilder, Hooks};
 
 /// Streams to a job's other hosts. Whoever makes them has checked who is at the other end, and guards what passes.
+/// They have to stay open until the process ends, since timely panics when one closes.
 pub struct Peers {
     /// This host's number.
     pub index: usize,
@@ -19,6 +20,19 @@ pub struct Peers {
     pub data: Vec<Option<UnixStream>>,
     /// For checkpoints: on the first host, one to each of the others, in order; on those, one to the first.
     pub control: Vec<UnixStream>,
+    /// Whoever starts the job again when a host is lost.
+    pub supervisor: Option<Supervisor>,
+}
+
+/// What a job needs of whoever runs its attempts.
+pub struct Supervisor {
+    /// Letters and digits that name a job with no checkpoints, so that it can sweep up after its earlier attempts.
+    pub job: String,
+    /// Greater in each attempt than in the one before.
+    pub attempt: u64,
+    /// The first host calls it before it claims the job, and before each checkpoint with whether that is the last. It
+    /// fails if the attempt has been given up, so a host that was only stalled can't commit over its successor.
+    pub ask: Box<dyn Fn(bool) -> Result<()> + Send>,
 }
 
 /// Timely's ends of the channels, one for each worker here, and its network threads.
@@ -27,7 +41,7 @@ pub type Network = (Vec<AllocatorBuilder>, Box<dyn Any + Send>);
 impl Peers {
     /// Those of a job on one machine.
     pub fn none() -> Self {
-        Self { index: 0, data: vec![None], control: Vec::new() }
+        Self { index: 0, data: vec![None], control: Vec::new(), supervisor: None }
     }
 }
 

@@ -24,6 +24,37 @@ pub struct Status {
     pub watermark: Option<Micros>,
     /// How much of the input has been read, and how much there is, if that is known.
     pub extent: Option<(u64, u64)>,
+    /// The rows that each output has given, by step and port.
+    pub rows: Vec<Vec<u64>>,
+}
+
+impl Status {
+    /// The rows that one output has given.
+    pub fn rows_out(&self, collection: Collection) -> u64 {
+        self.rows.get(collection.step).and_then(|ports| ports.get(collection.port)).copied().unwrap_or(0)
+    }
+
+    /// The figures of two hosts together.
+    #[must_use]
+    pub fn plus(mut self, other: &Self) -> Self {
+        self.read += other.read;
+        self.written += other.written;
+        self.rejected += other.rejected;
+        self.late += other.late;
+        self.state_bytes += other.state_bytes;
+        self.watermark = self.watermark.into_iter().chain(other.watermark).min();
+        self.extent = self.extent.into_iter().chain(other.extent).reduce(add_extents);
+        if self.rows.is_empty() {
+            self.rows.clone_from(&other.rows);
+        } else {
+            self.rows.iter_mut().flatten().zip(other.rows.iter().flatten()).for_each(|(sum, rows)| *sum += rows);
+        }
+        self
+    }
+}
+
+fn add_extents(one: (u64, u64), other: (u64, u64)) -> (u64, u64) {
+    (one.0 + other.0, one.1 + other.1)
 }
 
 /// The figures that workers keep up.
@@ -73,10 +104,8 @@ impl Meters {
         let mut status = Status {
             state_bytes: self.state_bytes(),
             watermark: Some(self.watermark.load(Relaxed)).filter(|watermark| ![BEGINNING, FOREVER].contains(watermark)),
-            extent: plan
-                .sources()
-                .filter_map(|source| source.extent())
-                .reduce(|one, other| (one.0 + other.0, one.1 + other.1)),
+            extent: plan.sources().filter_map(|source| source.extent()).reduce(add_extents),
+            rows: self.rows.iter().map(|ports| ports.iter().map(|rows| rows.load(Relaxed)).collect()).collect(),
             ..Status::default()
         };
         for (index, step) in plan.steps().iter().enumerate() {

@@ -1,0 +1,132 @@
+//! The streams between hosts, which their daemons carry. Of two hosts, the later calls the earlier.
+//!
+//! Timely panics when a socket closes. So a host's sockets stay open whatever becomes of the links behind them: it
+//! merely hears no more, and the driver is told.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+
+use crate::handshake::Credentials;
+use crate::link::{CONTENT_BYTES, Kind, Receiver, SILENCE, Sender};
+use crate::messages::{Junction, Purpose, Report, Seat, Strand};
+use crate::{detach, lock};
+
+/// The streams of one host among `count`, in the order that the runtime takes them.
+pub fn strands(host: usize, count: usize) -> impl Iterator<Item = Strand> {
+    let data = (0..count).filter(move |peer| *peer != host).map(|peer| Strand { peer, is_control: false });
+    data.chain((if host == 0 { 1..count } else { 0..1 }).map(|peer| Strand { peer, is_control: true }))
+}
+
+/// The daemon's end of one of its child's streams.
+pub struct End {
+    strand: Strand,
+    socket: UnixStream,
+    driver: Sender,
+    state: Mutex<State>,
+}
+
+enum State {
+    Waiting,
+    Linked(Sender),
+    Closed,
+}
+
+impl End {
+    /// Passes bytes both ways until the link fails or the attempt is over.
+    pub fn carry(self: Arc<Self>, link: io::Result<(Sender, Receiver)>) {
+        if let Err(error) = link.and_then(|(sender, receiver)| self.pump(sender, receiver))
+            && !matches!(*lock(&self.state), State::Closed)
+        {
+            self.driver.tell(&Report::Severed { peer: self.strand.peer, reason: error.to_string() });
+        }
+    }
+
+    fn pump(self: &Arc<Self>, sender: Sender, mut receiver: Receiver) -> io::Result<()> {
+        match &mut *lock(&self.state) {
+            State::Closed => return Ok(()),
+            state => *state = State::Linked(sender.clone()),
+        }
+        let end = self.clone();
+        detach(move || end.send_all(&sender))?;
+        // If the child is gone, its session says so.
+        while (&self.socket).write_all(receiver.receive()?.1).is_ok() {}
+        Ok(())
+    }
+
+    /// A link that fails here fails for its receiver too, which reports it.
+    fn send_all(&self, sender: &Sender) {
+        let mut bytes = vec![0; CONTENT_BYTES];
+        loop {
+            match (&self.socket).read(&mut bytes) {
+                Ok(length @ 1..) if sender.send(Kind::Data, &bytes[..length]).is_ok() => {}
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                _ => return,
+            }
+        }
+    }
+}
+
+/// The ends that wait for a call from another daemon.
+#[derive(Default)]
+pub struct Switchboard {
+    ends: Mutex<HashMap<Junction, Arc<End>>>,
+    added: Condvar,
+}
+
+impl Switchboard {
+    /// Waits a little, since the driver may have reached the caller first.
+    pub fn take(&self, junction: &Junction) -> io::Result<Arc<End>> {
+        let waited = self.added.wait_timeout_while(lock(&self.ends), SILENCE, |ends| !ends.contains_key(junction));
+        let end = waited.unwrap_or_else(PoisonError::into_inner).0.remove(junction);
+        end.ok_or_else(|| io::Error::other("the attempt that it is part of is not running here"))
+    }
+}
+
+/// All of one host's streams. Dropping it ends their links.
+pub struct Mesh<'a> {
+    switchboard: &'a Switchboard,
+    ends: Vec<(Junction, Arc<End>)>,
+}
+
+impl<'a> Mesh<'a> {
+    /// Makes a host's streams, and gives the ends that are for its process.
+    pub fn new(switchboard: &'a Switchboard, seat: &Seat, driver: &Sender) -> io::Result<(Self, Vec<UnixStream>)> {
+        let (mut ends, mut for_child) = (Vec::new(), Vec::new());
+        for strand in strands(seat.host, seat.addresses.len()) {
+            let (socket, other) = UnixStream::pair()?;
+            let end = End { strand, socket, driver: driver.clone(), state: Mutex::new(State::Waiting) };
+            ends.push((Junction { attempt: seat.attempt.clone(), host: seat.host, strand }, Arc::new(end)));
+            for_child.push(other);
+        }
+        Ok((Self { switchboard, ends }, for_child))
+    }
+
+    /// Calls the earlier hosts, and expects the later ones.
+    pub fn connect(&self, seat: &Seat, credentials: &Credentials) -> io::Result<()> {
+        for (junction, end) in self.ends.iter().cloned() {
+            let Strand { peer, is_control } = junction.strand;
+            if peer > seat.host {
+                lock(&self.switchboard.ends).insert(junction, end);
+                self.switchboard.added.notify_all();
+                continue;
+            }
+            let far = Junction { host: peer, strand: Strand { peer: seat.host, is_control }, ..junction };
+            let (address, credentials) = (seat.addresses[peer].clone(), credentials.clone());
+            detach(move || end.carry(credentials.call(&address).inspect(|link| link.0.tell(&Purpose::Join(far)))))?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Mesh<'_> {
+    fn drop(&mut self) {
+        for (junction, end) in &self.ends {
+            lock(&self.switchboard.ends).remove(junction);
+            if let State::Linked(sender) = std::mem::replace(&mut *lock(&end.state), State::Closed) {
+                sender.close();
+            }
+        }
+    }
+}
