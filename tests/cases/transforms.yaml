@@ -66,14 +66,6 @@ cases:
       - {type: MapToFields, config: {language: javascript, fields: {what: item, version: 2}}}
     expect: [{what: nut, version: 2}, {what: cog, version: 2}, {what: nut, version: 2}]
 
-  - name: Python is refused by name
-    steps: [*one, {type: Filter, config: {language: python, keep: n > 1}}]
-    refuse: ["`language: python` is not supported"]
-
-  - name: a callable is refused by name
-    steps: [*one, {type: MapToFields, config: {language: javascript, fields: {m: {callable: "r => r.n"}}}}]
-    refuse: ["`callable` is not supported"]
-
   - name: an output type is refused by name
     steps: [*one, {type: MapToFields, config: {fields: {m: {expression: n, output_type: integer}}}}]
     refuse: ["`output_type` is not supported"]
@@ -170,14 +162,6 @@ cases:
   - name: Combine of no rows gives no row
     steps: [*one, {type: Filter, config: {keep: n < 0}}, {type: Combine, config: {group_by: [], combine: {n: count}}}]
     expect: []
-
-  - name: a Combine value with no language is Python, and so refused
-    steps: [*stock, {type: Combine, config: {group_by: bin, combine: {half: {value: n / 2, fn: sum}}}}]
-    refuse: [Python, "language: generic"]
-
-  - name: a Python combiner is refused by name
-    steps: [*stock, {type: Combine, config: {language: python, group_by: bin, combine: {n: {fn: my.module.Combiner}}}}]
-    refuse: ["`language: python` is not supported"]
 
   - name: a misspelt aggregate gets the nearest one
     steps: [*stock, {type: Combine, config: {group_by: bin, combine: {n: summ}}}]

@@ -1,15 +1,19 @@
 //! A compiled expression, and what it says when it fails.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::nullif;
 use arrow::datatypes::{DataType, Field};
-use penstock_plan::{Demand, Error, ErrorKind, Result, Shape, Use, hidden, nearest};
+use penstock_plan::{Demand, Error, ErrorKind, Result, Shape, Use, hidden, nearest, types};
+use penstock_script::{Interpreter, OnError, RowError};
 
-use crate::node::{Node, Rows};
-use crate::{bind, rules, syntax};
+use crate::node::{Effect, Node, Rows};
+use crate::script::{Call, Script};
+use crate::{bind, kernels, rules, syntax};
 
 /// The most characters of an expression, a row or a value that a message shows.
 const SHOWN: usize = 300;
@@ -23,17 +27,21 @@ pub enum Language {
     Generic,
     /// Beam's `sql`, in which `7 / 2` is 3.
     Sql,
+    /// Python, as the `python3` on `PATH` has it.
+    Python,
+    /// JavaScript.
+    JavaScript,
 }
 
-/// Why one row has no value.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RowError {
-    /// The row's place in its batch.
-    pub row: usize,
-    /// What went wrong. From a script, it is the exception as its language shows it.
-    pub message: String,
-    /// Where it went wrong. From a script, it is the traceback.
-    pub stack: String,
+impl Language {
+    /// What runs it, if it is a language of scripts.
+    pub fn interpreter(self) -> Option<Interpreter> {
+        match self {
+            Self::Generic | Self::Sql => None,
+            Self::Python => Some(Interpreter::Python),
+            Self::JavaScript => Some(Interpreter::JavaScript),
+        }
+    }
 }
 
 /// A function from a batch to a column, checked against the shape of its input.
@@ -42,6 +50,8 @@ pub struct Expr {
     text: Arc<str>,
     node: Node,
     columns: Arc<BTreeSet<String>>,
+    /// The script whose results `node` reads, if it is one.
+    call: Option<Arc<Call>>,
 }
 
 impl Expr {
@@ -49,6 +59,9 @@ impl Expr {
     pub fn compile(text: &str, language: Language, shape: &Shape) -> Result<Self> {
         if let Ok(field) = shape.field(text).or_else(|_| shape.field(text.trim())) {
             return Ok(Self::column(field));
+        }
+        if let Some(interpreter) = language.interpreter() {
+            return Script::expression(interpreter, text).compile(shape);
         }
         syntax::with_deep_stack(text, || {
             let tree = syntax::parse(text, language, shape).map_err(|error| offer_column(error, text, shape))?;
@@ -58,7 +71,10 @@ impl Expr {
 
     /// Compiles a condition. It is never null: null, zero, and empty text or lists are false.
     pub fn predicate(text: &str, language: Language, shape: &Shape) -> Result<Self> {
-        Ok(Self::compile(text, language, shape)?.truthy())
+        match language.interpreter().filter(|_| shape.field(text).is_err()) {
+            Some(interpreter) => Script::expression(interpreter, text).predicate(shape),
+            None => Ok(Self::compile(text, language, shape)?.truthy()),
+        }
     }
 
     /// A column, as it is.
@@ -67,7 +83,12 @@ impl Expr {
     }
 
     pub(crate) fn new(text: &str, node: Node, columns: BTreeSet<String>) -> Self {
-        Self { text: text.into(), node, columns: Arc::new(columns) }
+        Self { text: text.into(), node, columns: Arc::new(columns), call: None }
+    }
+
+    pub(crate) fn of_call(call: Call) -> Self {
+        let expr = Self::new(&call.text(), call.results(), call.columns.iter().cloned().collect());
+        Self { call: Some(Arc::new(call)), ..expr }
     }
 
     pub(crate) fn node(&self) -> &Node {
@@ -90,6 +111,22 @@ impl Expr {
         Ok(self.with_node(rules::cast(self.node.clone(), to)?))
     }
 
+    /// A value that sorts as it should. Those of the type `any` go by kind (booleans, numbers, text, lists, objects)
+    /// and then by value, and any other is itself.
+    #[must_use]
+    pub fn sort_key(&self) -> Self {
+        if self.data_type() != &types::ANY {
+            return self.clone();
+        }
+        self.with_node(rules::sort_key(self.node.clone()))
+    }
+
+    /// Its values, which are of the type `any`, as lists.
+    #[must_use]
+    pub fn any_as_lists(&self) -> Self {
+        self.with_node(self.node.clone().map(types::list(types::ANY), Effect::Fallible, kernels::any::lists))
+    }
+
     /// The type of its values.
     pub fn data_type(&self) -> &DataType {
         self.node.data_type()
@@ -97,12 +134,17 @@ impl Expr {
 
     /// The column's name, if it is no more than a column.
     pub fn as_column(&self) -> Option<&str> {
-        self.node.as_column()
+        self.node.as_column().filter(|_| self.call.is_none())
     }
 
     /// Whether it can give two answers for one row, as `random()` and `now()` do.
     pub fn is_volatile(&self) -> bool {
-        self.node.is_volatile()
+        self.node.is_volatile() || self.call.as_ref().is_some_and(|call| call.is_volatile())
+    }
+
+    /// Whether some row could make it fail.
+    pub fn can_fail(&self) -> bool {
+        self.node.can_fail() || self.call.is_some()
     }
 
     /// Asks for the columns that it reads, where `usage` is what is done with its value.
@@ -113,16 +155,59 @@ impl Expr {
 
     /// Its value for each row. A failure shows the first row that causes it.
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
-        self.values(batch).map_err(|error| self.explain(error, batch))
+        let (batch, errors) = self.run_script(batch, OnError::Stop)?;
+        if let Some(RowError { row, message, stack }) = errors.first() {
+            let error = Error::data(format!("{message}\n{stack}").trim_end());
+            return Err(error.within(self.failure(self.operands(&batch.slice(*row, 1)))));
+        }
+        self.values(&batch).map_err(|error| self.explain(error, &batch))
     }
 
     /// Its value for each row, with null for those that fail, and what is wrong with each of them, in row order.
     pub fn try_evaluate(&self, batch: &RecordBatch) -> Result<(ArrayRef, Vec<RowError>)> {
-        let (values, failed) = self.node.try_values(batch)?;
-        let stack = |error: &Error| format!("in `{}`: {error}", abridge(&self.text));
-        let describe =
-            |(row, error): (usize, Error)| RowError { row, message: error.message().into(), stack: stack(&error) };
-        Ok((values, failed.into_iter().map(describe).collect()))
+        let (batch, mut errors) = self.run_script(batch, OnError::Continue)?;
+        let (mut values, failed) = self.node.try_values(&batch)?;
+        if !errors.is_empty() && !values.data_type().is_null() {
+            let mut has_failed = vec![false; values.len()];
+            errors.iter().for_each(|error| has_failed[error.row] = true);
+            values = nullif(&values, &has_failed.into())?;
+        }
+        errors.extend(failed.into_iter().map(|(row, error)| RowError {
+            row,
+            message: error.message().into(),
+            stack: format!("in `{}`: {error}", self.label()),
+        }));
+        errors.sort_by_key(|error| error.row);
+        errors.dedup_by_key(|error| error.row);
+        Ok((values, errors))
+    }
+
+    /// The batch that its node reads, which for a script has the script's results too.
+    fn run_script<'a>(
+        &self,
+        batch: &'a RecordBatch,
+        on_error: OnError,
+    ) -> Result<(Cow<'a, RecordBatch>, Vec<RowError>)> {
+        let Some(call) = &self.call else { return Ok((Cow::Borrowed(batch), Vec::new())) };
+        let (results, errors) = call.run(batch, on_error)?;
+        Ok((Cow::Owned(Call::with_results(batch, results)?), errors))
+    }
+
+    /// Its text, or for a script of many lines, the line that starts its function.
+    fn label(&self) -> String {
+        let start = self
+            .text
+            .lines()
+            .rfind(|line| ["def ", "class ", "lambda ", "function"].iter().any(|word| line.starts_with(word)));
+        match start.or(self.text.lines().next()) {
+            Some(line) if self.call.is_some() && line.len() < self.text.len() => format!("{} ...", abridge(line)),
+            _ => abridge(&self.text),
+        }
+    }
+
+    fn failure(&self, operands: Option<String>) -> String {
+        let row = operands.map(|operands| format!(" on {}", abridge(&operands)));
+        format!("`{}` failed{}", self.label(), row.unwrap_or_default())
     }
 
     fn values(&self, batch: &RecordBatch) -> Result<ArrayRef> {
@@ -131,13 +216,10 @@ impl Expr {
 
     #[cold]
     fn explain(&self, error: Error, batch: &RecordBatch) -> Error {
-        let expression = format!("`{}` failed", abridge(&self.text));
         let row = self.first_failing_row(batch);
-        match (self.values(&row), self.operands(&row)) {
-            (Err(error), Some(operands)) if error.kind() == ErrorKind::Data => {
-                error.within(format_args!("{expression} on {}", abridge(&operands)))
-            }
-            _ => error.within(expression),
+        match self.values(&row) {
+            Err(error) if error.kind() == ErrorKind::Data => error.within(self.failure(self.operands(&row))),
+            _ => error.within(self.failure(None)),
         }
     }
 
@@ -161,9 +243,13 @@ impl Expr {
     }
 }
 
+/// A script says how it is run. The alternate form, `{:#}`, is just the whole text, which can be stored.
 impl fmt::Display for Expr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
+        match self.call.as_ref().filter(|_| !f.alternate()) {
+            Some(call) => write!(f, "{} [{}]", self.label(), call.path()),
+            None => f.write_str(&self.text),
+        }
     }
 }
 

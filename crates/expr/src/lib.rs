@@ -6,6 +6,9 @@
 //!
 //! DataFusion is given one operation at a time, never the whole tree: its rewrites may move an operand out from under
 //! the condition that guards it, and its integer arithmetic wraps.
+//!
+//! Python and JavaScript (`script`) are called through an interpreter, but for the common forms of Python, which are
+//! translated to the same nodes (`python`).
 
 mod aggregate;
 mod bind;
@@ -14,9 +17,13 @@ mod grammar;
 mod kernels;
 mod library;
 mod node;
+mod python;
 mod rules;
+mod script;
 mod syntax;
 
 pub use aggregate::{Aggregate, aggregate_names};
-pub use expression::{Expr, Language, RowError};
+pub use expression::{Expr, Language};
 pub use library::from_datafusion;
+pub use penstock_script::{Code, Interpreter, Limits, RowError, check_packages};
+pub use script::Script;

@@ -13,7 +13,7 @@ use penstock_plan::{Error, ErrorKind, Result, hidden};
 
 use crate::from_datafusion;
 
-/// Computes a column of the given length from its operands. An interpreter of another language is one more kernel.
+/// Computes a column of the given length from its operands.
 type Kernel = Box<dyn Fn(&[ColumnarValue], usize) -> Result<ArrayRef> + Send + Sync>;
 
 /// What a kernel may do besides giving its value.
@@ -164,6 +164,11 @@ impl Node {
     /// Whether it can give two answers for one row.
     pub fn is_volatile(&self) -> bool {
         self.effect == Effect::Volatile
+    }
+
+    /// Whether some row could make it fail.
+    pub fn can_fail(&self) -> bool {
+        self.effect != Effect::Pure
     }
 
     /// Its name, if it is a column.

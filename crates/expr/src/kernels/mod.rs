@@ -9,7 +9,7 @@ pub mod times;
 
 pub use case::{Case, change_case};
 pub use cast::{OnFailure, cast, respell};
-pub use numbers::{Number, arithmetic, arithmetic_error, compare_numbers, exact_floats};
+pub use numbers::{EXACT, Number, arithmetic, arithmetic_error, compare_numbers, exact_floats, mixed_arithmetic};
 
 use std::sync::Arc;
 

@@ -3,19 +3,22 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum, Float64Array};
+use arrow::array::{
+    Array, ArrayRef, ArrowNativeTypeOp, AsArray, BooleanArray, Datum, Float64Array, LargeBinaryBuilder,
+};
 use arrow::compute::kernels::numeric;
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use arrow::error::ArrowError;
 use datafusion_expr::{ColumnarValue, Operator};
 use penstock_plan::{Error, Result, types};
+use serde_json::Value;
 
 use super::{OnFailure, cast};
 use crate::expression::abridge;
 use crate::from_datafusion;
 
 /// Every integer up to this size is a float too.
-const EXACT: u64 = 1 << 53;
+pub const EXACT: u64 = 1 << 53;
 
 /// A number that was read from text.
 #[derive(Clone, Copy)]
@@ -105,6 +108,35 @@ pub fn compare_numbers(left: &ArrayRef, operator: Operator, right: &ArrayRef) ->
         (left, right) => null_is_value.then(|| holds(left.is_some().cmp(&right.is_some()))),
     });
     Ok(Arc::new(answers.collect::<BooleanArray>()))
+}
+
+/// `+`, `-`, `*` or `%` where an operand is of the type `any`. So is the result: of two integers, it is an integer.
+pub fn mixed_arithmetic(left: &ArrayRef, operator: Operator, right: &ArrayRef) -> Result<ArrayRef> {
+    let on_integers = |one: i64, other: i64| match operator {
+        Operator::Plus => one.add_checked(other),
+        Operator::Minus => one.sub_checked(other),
+        Operator::Multiply => one.mul_checked(other),
+        _ => one.mod_checked(other),
+    };
+    let on_floats = |one: f64, other: f64| match operator {
+        Operator::Plus => Ok(one + other),
+        Operator::Minus => Ok(one - other),
+        Operator::Multiply => Ok(one * other),
+        _ => one.mod_checked(other),
+    };
+    let mut results = LargeBinaryBuilder::new();
+    for both in numbers(left)?.into_iter().zip(numbers(right)?) {
+        let result = match both {
+            (Some(Number::Integer(one)), Some(Number::Integer(other))) => on_integers(one, other).map(Value::from),
+            (Some(one), Some(other)) => on_floats(one.float(), other.float()).map(Value::from),
+            _ => Ok(Value::Null),
+        };
+        match result.map_err(arithmetic_error)? {
+            Value::Null => results.append_null(),
+            number => results.append_value(number.to_string()),
+        }
+    }
+    Ok(Arc::new(results.finish()))
 }
 
 /// Arithmetic on two operands of one type. Floats may be divided by zero, unless `refuses_zero`.

@@ -8,7 +8,7 @@ use penstock_plan::{Error, Result, types};
 
 use super::{Family, coerce, number, type_name};
 use crate::library::delegate;
-use crate::node::{Effect, Node};
+use crate::node::{Effect, Node, spread};
 use crate::{Language, kernels};
 
 /// `+`, `-`, `*`, `/` or `%`.
@@ -27,10 +27,19 @@ pub fn arithmetic(left: Node, operator: Operator, right: Node, language: Languag
         (Text, Text) if matches!(operator, Operator::Plus | Operator::Minus) => {
             Err(refused.with_help("join text with `||`, or say what it holds, as in `CAST(x AS DOUBLE)`"))
         }
+        (Any, _) | (_, Any) if operator != Operator::Divide && may_be_whole(&left) && may_be_whole(&right) => {
+            Ok(Node::apply(vec![left, right], types::ANY, Effect::Fallible, move |both, rows| {
+                kernels::mixed_arithmetic(&spread(&both[0], rows)?, operator, &spread(&both[1], rows)?)
+            }))
+        }
         (Number | Text | Any, Number | Text | Any) => on_numbers(number(left)?, operator, number(right)?, language),
         (Other, _) | (_, Other) => Err(refused),
         _ => by_library(instant(left)?, operator, instant(right)?).map_err(|_| refused),
     }
+}
+
+fn may_be_whole(node: &Node) -> bool {
+    matches!(node.data_type(), DataType::Int64 | &types::ANY)
 }
 
 fn is_part_of_a_day(node: &Node) -> bool {
@@ -79,6 +88,7 @@ pub fn bitwise(left: Node, operator: Operator, right: Node) -> Result<Node> {
 pub fn negate(node: Node) -> Result<Node> {
     let node = match node.data_type() {
         DataType::Null => return Ok(node),
+        &types::ANY => return arithmetic(node, Operator::Multiply, Node::literal(-1_i64), Language::Generic),
         DataType::UInt64 => coerce(node, &DataType::Int64)?,
         DataType::Interval(_) | DataType::Duration(_) => node,
         _ => number(node)?,

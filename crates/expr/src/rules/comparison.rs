@@ -20,7 +20,7 @@ pub fn compare(left: Node, operator: Operator, right: Node) -> Result<Node> {
         (Number | Instant | Interval | Other, Text | Any) | (Text, Any) => {
             return compare(right, operator.swap().unwrap_or(operator), left);
         }
-        (Any, Any) => return Err(refused),
+        (Any, Any) => (sort_key(left), sort_key(right)),
         (Other, Other) if holds_any(left.data_type()) || holds_any(right.data_type()) => return Err(refused),
         (Text, Number) if left.as_literal().is_some() => (number(left)?, right),
         (Text | Any, Number) => return Ok(as_numbers(left, operator, right)),
@@ -35,6 +35,11 @@ pub fn compare(left: Node, operator: Operator, right: Node) -> Result<Node> {
     let effect = if left.data_type() == right.data_type() { Effect::Pure } else { Effect::Fallible };
     delegate(vec![left, right], effect, |both| binary_expr(both[0].clone(), operator, both[1].clone()))
         .map_err(|_| refused)
+}
+
+/// What values of the type `any` are compared and sorted by.
+pub fn sort_key(values: Node) -> Node {
+    values.map(types::BYTES, Effect::Fallible, kernels::any::sort_keys)
 }
 
 fn mixes_text_and_numbers(left: &DataType, right: &DataType) -> bool {

@@ -11,7 +11,7 @@ mod text;
 
 pub use arithmetic::{arithmetic, bitwise, negate};
 pub use casts::{cast, coerce, named_type, number, operand, try_cast};
-pub use comparison::{between, compare, is_in};
+pub use comparison::{between, compare, is_in, sort_key};
 pub use functions::{call, check_function};
 pub use logic::{choose, condition, is, is_null, not, truthy};
 pub use nested::element;

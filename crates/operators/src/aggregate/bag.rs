@@ -9,8 +9,8 @@ use arrow::buffer::{BooleanBuffer, OffsetBuffer};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Fields, Int64Type};
 use arrow::row::{RowConverter, SortField};
-use penstock_expr::Aggregate;
-use penstock_plan::{Error, Result, types};
+use penstock_expr::{Aggregate, Expr};
+use penstock_plan::{Error, Result, hidden, types};
 use smallvec::SmallVec;
 
 use super::{Factory, Slot, States, foreign};
@@ -35,6 +35,8 @@ pub enum Reading {
     Rows(Fields),
     /// An aggregate of the last columns.
     Foreign(Arc<Aggregate>),
+    /// A script's result for the list of their last column, which it reads as `values`.
+    Script(Expr),
 }
 
 #[derive(Clone)]
@@ -194,6 +196,9 @@ impl States for Bags {
                 Ok(take(&last(1)[0], &firsts, None)?)
             }
             Reading::List => list_of(lengths, last(1)[0].clone()),
+            Reading::Script(combiner) => {
+                combiner.evaluate(&hidden::batch(slots.len(), [("values", list_of(lengths, last(1)[0].clone())?)])?)
+            }
             Reading::Concat => {
                 let lists = last(1)[0].as_list::<i32>();
                 let items = starts
@@ -240,6 +245,7 @@ impl Reading {
         match self {
             Self::First | Self::Concat => last.clone(),
             Self::Count => DataType::Int64,
+            Self::Script(combiner) => combiner.data_type().clone(),
             Self::List => types::list(last.clone()),
             Self::Rows(fields) => types::list(DataType::Struct(fields.clone())),
             Self::Foreign(aggregate) => penstock_values::canonical_type(aggregate.data_type()),

@@ -11,7 +11,7 @@ use penstock_expr::{Aggregate, Expr, aggregate_names};
 use penstock_plan::{Demand, Error, Hidden, Result, Shape, Use, hidden, suggest, types};
 
 use super::bag::{BagSpec, Reading};
-use super::{Factory, States, foreign, numbers};
+use super::{Factory, States, foreign, mixed, numbers};
 
 /// Beam's own combiners.
 const BUILT_IN: [&str; 9] = ["sum", "min", "max", "mean", "count", "any", "all", "group", "concat"];
@@ -27,6 +27,8 @@ pub struct Combiner(Call);
 enum Call {
     BuiltIn(&'static str, Expr),
     Sql(Aggregate),
+    Custom(Box<Measure>),
+    Script { combiner: Expr, value: Expr },
 }
 
 /// A column that an aggregate reads.
@@ -70,19 +72,43 @@ impl Combiner {
         Ok(Self(Call::Sql(aggregate)))
     }
 
+    /// A script that is given all of a group's values, as [`penstock_expr::Script::combiner`] compiles it. Keeping the
+    /// values, not the script's accumulators, lets any combiner be merged, taken back from and saved.
+    pub fn script(combiner: Expr, value: Expr) -> Self {
+        Self(Call::Script { combiner, value })
+    }
+
+    /// An aggregate that keeps its own states, which are never asked to take a row back.
+    pub fn with_states(value: Expr, data_type: DataType, open: Factory) -> Self {
+        Self(Call::Custom(Box::new(Measure::new(vec![Argument::Expr(value, Use::Computed)], data_type, open))))
+    }
+
     pub(crate) fn measure(&self, input: &Shape) -> Result<Measure> {
         match &self.0 {
+            Call::Custom(_) if input.retracts => {
+                Err(Error::pipeline("a custom combiner can't take retractions").with_help("use `group_by_key`"))
+            }
+            Call::Custom(measure) => Ok((**measure).clone()),
             Call::BuiltIn(name, value) => built_in(name, value, input),
             Call::Sql(aggregate) => Ok(Measure { filter: aggregate.filter.clone(), ..sql(aggregate, input)? }),
+            Call::Script { combiner, value } => Measure::bag(
+                in_input_order(vec![Argument::Expr(value.clone(), Use::Computed)], input),
+                spec(Reading::Script(combiner.clone()), input.retracts),
+            ),
         }
     }
 }
 
+/// The alternate form, `{:#}`, leaves out how scripts are run, and so can be stored.
 impl fmt::Display for Combiner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
+            Call::BuiltIn(name, value) if f.alternate() => write!(f, "{name}({value:#})"),
             Call::BuiltIn(name, value) => write!(f, "{name}({value})"),
+            Call::Script { combiner, value } if f.alternate() => write!(f, "{combiner:#} of {value:#}"),
+            Call::Script { combiner, value } => write!(f, "{combiner} of {value}"),
             Call::Sql(aggregate) => aggregate.fmt(f),
+            Call::Custom(_) => write!(f, "a Rust combiner"),
         }
     }
 }
@@ -93,23 +119,32 @@ fn built_in(name: &str, value: &Expr, input: &Shape) -> Result<Measure> {
         (Argument::Expr(value.clone(), Use::Carried), Argument::Expr(value.clone(), Use::Computed));
     let unfit = |wanted: &str, help: &str| {
         let message = format!("`{name}` takes {wanted}, and `{value}` is of type {}", types::name(value_type));
-        Error::pipeline(message).with_help(help).about(value.to_string())
+        Error::pipeline(message).with_help(help).about(format!("{value:#}"))
     };
     let not_numbers = || unfit("numbers", "cast it first, or give the column's type in the reader's `schema`");
     match name {
         "count" => Ok(Measure::count()),
         "sum" => {
-            let (factory, data_type) = numbers::sum(value_type, input.retracts).ok_or_else(not_numbers)?;
+            let mixed = mixed::sum(input.retracts).filter(|_| *value_type == types::ANY).map(|sum| (sum, types::ANY));
+            let (factory, data_type) = numbers::sum(value_type, input.retracts).or(mixed).ok_or_else(not_numbers)?;
             Ok(Measure { is_sum: true, ..Measure::new(vec![computed], data_type, factory) })
         }
+        "mean" if *value_type == types::ANY => built_in(name, &value.cast(&DataType::Float64)?, input),
         "mean" => Ok(Measure::new(
             vec![computed],
             DataType::Float64,
             numbers::mean(value_type, input.retracts).ok_or_else(not_numbers)?,
         )),
-        "min" | "max" if *value_type == types::ANY => Err(unfit("values of one type", "cast it first")),
+        "min" | "max" if *value_type == types::ANY => {
+            let order = Argument::Expr(value.sort_key(), Use::Computed);
+            let options = SortOptions { descending: name == "max", nulls_first: false };
+            let columns = vec![SortField::new_with_options(order.data_type(), options)];
+            let first = BagSpec { columns, limit: 1, skips_nulls: true, ..spec(Reading::First, input.retracts) };
+            Measure::bag(vec![order, computed], first)
+        }
         "min" | "max" => Measure::extreme(computed, name == "max", input.retracts),
         "any" | "all" => Ok(Measure::truth(value.truthy(), Some(value.clone()), name == "all")),
+        "concat" if *value_type == types::ANY => built_in(name, &value.any_as_lists(), input),
         "concat" if !matches!(value_type, DataType::List(_)) => {
             Err(unfit("lists", "use `group` to gather single values"))
         }

@@ -5,6 +5,7 @@ mod combiner;
 mod exact_sum;
 mod fold;
 mod foreign;
+mod mixed;
 mod numbers;
 
 use std::sync::Arc;
@@ -20,7 +21,7 @@ pub(crate) use combiner::{Argument, Measure};
 pub type Slot = u32;
 
 /// Makes the empty states of one aggregate, for one worker.
-type Factory = Arc<dyn Fn() -> Result<Box<dyn States>> + Send + Sync>;
+pub type Factory = Arc<dyn Fn() -> Result<Box<dyn States>> + Send + Sync>;
 
 /// One aggregate's state for every slot. Each call names the slots that it works on, so the groups can be added to,
 /// read and dropped in any order.

@@ -1,10 +1,12 @@
 //! Fires cells by their trigger. A step costs only as much as the cells that got rows or have a timer due.
 
+use std::sync::Arc;
+
 use arrow::array::{AsArray, BooleanArray, Int64Array, RecordBatch, Scalar};
-use arrow::compute::cast;
 use arrow::compute::kernels::zip::zip;
 use penstock_model::{Accumulation, Micros, Moment, Pane, Timing, Trigger, TriggerMachine, TriggerState, Window};
 use penstock_plan::{BATCH_ROWS, Output, Result, hidden};
+use penstock_values::convert;
 use serde::{Deserialize, Serialize};
 
 use super::cells::{Cells, EXTRA};
@@ -321,7 +323,7 @@ fn zero_empty_sums(recipe: &Recipe, results: &mut Results, due: &[Due]) -> Resul
         .zip(&recipe.measures)
         .filter(|(_, measure)| measure.is_sum && is_empty.true_count() > 0)
     {
-        let zero = Scalar::new(cast(&Int64Array::from(vec![0]), values.data_type())?);
+        let zero = Scalar::new(convert(&(Arc::new(Int64Array::from(vec![0])) as _), values.data_type())?);
         *values = zip(&is_empty, &zero, values)?;
     }
     Ok(())

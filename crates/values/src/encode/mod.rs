@@ -23,6 +23,10 @@ use scalar::*;
 /// The longest text that a view holds in itself.
 const INLINE_BYTES: usize = 12;
 
+/// How a date or a time from a script starts in `any`: its first digit is written as an escape. It is plain text to
+/// whatever reads the JSON, while a later script knows to make it a date again.
+pub const TIME_MARK: &str = "\"\\u003";
+
 /// One column, made ready to be written cell by cell.
 ///
 /// | type | JSON | text |
@@ -119,6 +123,23 @@ fn values<T: ArrowPrimitiveType>(array: &ArrayRef) -> ScalarBuffer<T::Native> {
     array.as_primitive::<T>().values().clone()
 }
 
+/// The same values, with no [`TIME_MARK`].
+fn unmarked(values: &LargeBinaryArray) -> LargeBinaryArray {
+    let offsets = values.value_offsets();
+    if !values.value_data()[offsets[0] as usize..offsets[values.len()] as usize].contains(&b'\\') {
+        return values.clone();
+    }
+    let unmark = |json| {
+        let text = String::from_utf8_lossy(json);
+        let mut pieces = text.split(TIME_MARK);
+        let first = pieces.next().unwrap_or_default().to_owned();
+        pieces.fold(first, |text, piece| {
+            text + if piece.starts_with(char::is_numeric) { "\"" } else { TIME_MARK } + piece
+        })
+    };
+    values.iter().map(|json| json.map(unmark)).collect()
+}
+
 fn spell_all(array: &ArrayRef) -> Result<StringViewArray> {
     let formatter = ArrayFormatter::try_new(array, &FormatOptions::new().with_display_error(false))?;
     (0..array.len()).map(|row| spell(&formatter, row).map(Some)).collect()
@@ -149,7 +170,7 @@ impl Cells {
             Decimal128(_, scale @ 0..) => RareCells::Decimal(values::<Decimal128Type>(array), *scale as usize),
             Decimal128(..) | Decimal256(..) => RareCells::Digits(spell_all(array)?),
             Date32 => RareCells::Date(values::<Date32Type>(array)),
-            &ANY => RareCells::Any(array.as_binary().clone()),
+            &ANY => RareCells::Any(unmarked(array.as_binary())),
             List(_) => {
                 let list = array.as_list::<i32>();
                 RareCells::List(list.offsets().clone(), Box::new(Encoder::new(list.values())?))

@@ -7,7 +7,7 @@ use penstock_plan::{Result, Shape, Transform};
 
 use super::{Build, LANGUAGE, TransformType, names_under, optional, required};
 use crate::blame::point_into;
-use crate::expression::{Compiler, is_name};
+use crate::expression::{Compiler, is_name, refuse_java};
 use crate::tree::{Entry, Node};
 use crate::windowing::positive_length;
 
@@ -48,7 +48,7 @@ pub const TYPES: &[TransformType] = &[
 ];
 
 fn combine(config: &Node, shape: &Shape) -> Result<Box<dyn Transform>> {
-    let compiler = Compiler::new(config, shape)?.defaulting_to_python();
+    let compiler = Compiler::defaulting_to(Language::Python, config, shape)?;
     let named = |entry: &Entry| {
         let combiner = combiner(entry, &compiler, shape).map_err(|error| point_into(error, &entry.node))?;
         Ok((entry.key.to_string(), combiner))
@@ -58,45 +58,54 @@ fn combine(config: &Node, shape: &Shape) -> Result<Box<dyn Transform>> {
 }
 
 fn combiner(entry: &Entry, compiler: &Compiler, shape: &Shape) -> Result<Combiner> {
-    let (function_node, value) = (function(&entry.node)?, entry.node.get("value"));
+    let ((function_node, config), value_node) = (function(&entry.node)?, entry.node.get("value"));
     let function = function_node.text()?;
-    if !is_name(function) {
-        return match (compiler.language_of_aggregates(), value) {
-            (None, _) => Err(compiler.refuse(function_node)),
-            (Some(language), None) => Combiner::sql(Aggregate::compile(function, language, shape)?),
-            (Some(_), Some(_)) => Err(function_node.expected("a function's name, since there is a `value`")),
-        };
-    }
-    let own_column =
-        || shape.field(&entry.key).map_err(|error| error.at(entry.place.clone())).map(|field| Expr::column(field));
-    match value {
+    let value = || match value_node {
+        Some(value) => compiler.value(value),
+        None => shape.field(&entry.key).map_err(|error| error.at(entry.place.clone())).map(|field| Expr::column(field)),
+    };
+    let custom = |value: Expr| Ok(Combiner::script(compiler.combiner(function_node, config, &value)?, value));
+    let is_dotted = function.split('.').all(is_name);
+    match compiler.language {
         // In SQL the pair means `function(value)`, so `count` skips nulls, and the value may be `*` or `DISTINCT x`.
-        Some(value) if compiler.language == Some(Language::Sql) => {
-            Combiner::sql(Aggregate::compile(&format!("{function}({})", compiler.text(value)?), Language::Sql, shape)?)
+        Some(Language::Sql) if is_name(function) => {
+            let Some(value) = value_node else { return Combiner::sql(Aggregate::call(function, vec![value()?])?) };
+            let more = config.map_or(Ok(&[][..]), Node::map)?.iter().map(|entry| entry.node.string());
+            let arguments = [compiler.text(value)].into_iter().chain(more).collect::<Result<Vec<_>>>()?.join(", ");
+            Combiner::sql(Aggregate::compile(&format!("{function}({arguments})"), Language::Sql, shape)?)
         }
-        Some(value) => Combiner::named(function, compiler.value(value)?),
-        None if compiler.language == Some(Language::Sql) => {
-            Combiner::sql(Aggregate::call(function, vec![own_column()?])?)
+        // A word that is no aggregate may be one of Python's builtins, such as `sorted`.
+        Some(Language::Python) if is_name(function) && config.is_none() && compiler.is_stated => {
+            let value = value()?;
+            Combiner::named(function, value.clone()).or_else(|unknown| custom(value).map_err(|_| unknown))
         }
-        None => Combiner::named(function, own_column()?),
+        _ if is_name(function) && config.is_none() => Combiner::named(function, value()?),
+        Some(Language::Python) if compiler.is_stated || is_dotted => custom(value()?),
+        None => Err(refuse_java(function_node)),
+        Some(language) if value_node.is_none() && config.is_none() && !is_dotted => Combiner::sql(Aggregate::compile(
+            function,
+            if language == Language::Sql { language } else { Language::Generic },
+            shape,
+        )?),
+        Some(_) if value_node.is_some() && !is_dotted && !function.contains(':') => {
+            Err(function_node.expected("a function's name, since there is a `value`"))
+        }
+        Some(_) => Err(function_node.error("a custom combiner needs `language: python`")),
     }
 }
 
-/// The `f` of `f`, `{fn: f}` or `{fn: {type: f}}`.
-fn function(aggregate: &Node) -> Result<&Node> {
+/// The `f` of `f`, `{fn: f}` or `{fn: {type: f, config: c}}`, and the `c`.
+fn function(aggregate: &Node) -> Result<(&Node, Option<&Node>)> {
     if aggregate.as_map().is_none() {
-        return Ok(aggregate);
+        return Ok((aggregate, None));
     }
     aggregate.check_keys("an aggregate", &["value", "fn"])?;
     let function = aggregate.require("fn")?;
     if function.as_map().is_none() {
-        return Ok(function);
+        return Ok((function, None));
     }
     function.check_keys("`fn`", &["type", "config"])?;
-    match function.entry("config") {
-        Some(config) => Err(config.unsupported().with_help("it sets up a Python combiner; use a built-in or SQL one")),
-        None => function.require("type"),
-    }
+    Ok((function.require("type")?, function.get("config")))
 }
 
 fn top(config: &Node, shape: &Shape) -> Result<Box<dyn Transform>> {

@@ -21,7 +21,7 @@ pub(crate) const UNSUPPORTED_CONNECTORS: &str = "Avro BigQuery BigQueryCDC BigTa
     Firestore IbmMQ Iceberg IcebergCDC Jdbc Jms Kafka Kinesis MongoDB MySql Oracle Postgres PubSub Snowflake Spanner \
     SpannerCDC Splunk SqlServer TFRecord";
 /// Beam's config keys that are refused by name on the types that don't list them.
-const UNSUPPORTED_KEYS: &[&str] = &["dependencies", "error_handling", "schema"];
+const UNSUPPORTED_KEYS: &[&str] = &["error_handling", "schema"];
 
 /// One type of transform.
 pub struct TransformType {
@@ -65,7 +65,13 @@ const fn optional(name: &'static str, summary: &'static str) -> Key {
     Key { name, required: false, summary }
 }
 
-const LANGUAGE: Key = optional("language", "the language of its expressions: `generic` or `sql`");
+const LANGUAGE: Key = optional("language", "`generic`, `sql`, `python` or `javascript`, for its expressions");
+/// What a type that takes a `language` takes with it.
+const SCRIPT_KEYS: &[Key] = &[
+    optional("dependencies", "the PyPI packages that its Python needs"),
+    optional("time_limit", "how long a script may spend on one row; 30s by default"),
+    optional("memory_limit", "the memory of each worker's interpreter; 2GiB by default"),
+];
 
 const ERROR_HANDLING: Key =
     optional("error_handling", "the `output` that takes the rows that fail, and the `threshold` of their share");
@@ -103,7 +109,9 @@ pub(crate) fn is_unsupported(name: &str) -> bool {
 impl TransformType {
     /// The keys of its `config`.
     pub fn keys(&self) -> impl Iterator<Item = &'static Key> {
-        self.key_sets.iter().copied().flatten()
+        let own = self.key_sets.iter().copied().flatten();
+        let runs_scripts = own.clone().any(|key| key.name == LANGUAGE.name);
+        own.chain(if runs_scripts { SCRIPT_KEYS } else { &[] })
     }
 
     pub(crate) fn takes(&self, name: &str) -> bool {

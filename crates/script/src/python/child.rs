@@ -1,0 +1,131 @@
+//! A `python3` process, and the messages that go to and from it.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use penstock_plan::{Error, Result};
+
+use super::wire::Message;
+use crate::limits;
+
+/// The runner's modules, each after those that it imports. They are sent to `START`, which runs the last.
+const MODULES: [(&str, &str); 5] = [
+    ("penstock_beam", include_str!("../../python/penstock_beam.py")),
+    ("penstock_values", include_str!("../../python/penstock_values.py")),
+    ("penstock_wire", include_str!("../../python/penstock_wire.py")),
+    ("penstock_load", include_str!("../../python/penstock_load.py")),
+    ("penstock_runner", include_str!("../../python/penstock_runner.py")),
+];
+const START: &str = include_str!("../../python/start.py");
+/// How often a wait for the child looks at the clock.
+const POLL: Duration = Duration::from_millis(100);
+/// How long past its limit a child has to fail the row by itself, which tells more than killing it.
+const GRACE: Duration = Duration::from_secs(2);
+/// Penstock's own credentials, which are no business of a script's.
+const SECRETS: [&str; 2] = ["PENSTOCK_CLUSTER_SECRET", "PENSTOCK_TOKEN"];
+
+/// Why a child gave no answer.
+pub enum Loss {
+    /// It ended, in this way.
+    Died(String),
+    /// It was on one row for too long.
+    Stuck,
+    /// It was on one row while the job was stopping.
+    Abandoned,
+}
+
+/// A running interpreter. Dropping it kills it, and whatever it has started.
+pub struct Child {
+    process: std::process::Child,
+    socket: UnixStream,
+    is_killed: bool,
+}
+
+impl Child {
+    pub fn start() -> Result<Self> {
+        Self::spawn().map_err(|cause| {
+            Error::io("start `python3`", &cause).with_help("this step runs Python: put Python 3.9 or later on `PATH`")
+        })
+    }
+
+    fn spawn() -> io::Result<Self> {
+        let (mut socket, theirs) = UnixStream::pair()?;
+        socket.set_read_timeout(Some(POLL))?;
+        socket.set_write_timeout(Some(crate::Limits::default().time))?;
+        let mut command = Command::new("python3");
+        // In a group of its own it does not get the terminal's Ctrl-C, and so can finish the job's last step.
+        command.args(["-c", START]).stdin(OwnedFd::from(theirs)).stdout(io::stderr()).process_group(0);
+        SECRETS.iter().fold(&mut command, |command, name| command.env_remove(name));
+        // Workers must agree on `hash` and on the order of a set.
+        command.env("PYTHONHASHSEED", "0");
+        die_with_this_thread(&mut command);
+        let process = command.spawn()?;
+        for (name, source) in MODULES {
+            write!(socket, "{name} {}\n{source}", source.len())?;
+        }
+        Ok(Self { process, socket, is_killed: false })
+    }
+
+    /// Sends a request and waits for its answer. Until then the child sends an empty message whenever it has got
+    /// further, and `limit` is how long it may go without.
+    pub fn ask(&mut self, request: Message, limit: Duration) -> Result<Vec<u8>, Loss> {
+        self.socket.write_all(&request.finish()).map_err(|_| self.death())?;
+        loop {
+            let length = self.read(size_of::<u64>() as u64, limit)?.try_into().map_or(0, u64::from_le_bytes);
+            if length > 0 {
+                return self.read(length, limit);
+            }
+        }
+    }
+
+    fn read(&mut self, length: u64, limit: Duration) -> Result<Vec<u8>, Loss> {
+        let (mut bytes, since) = (Vec::with_capacity(length.min(1 << 24) as usize), Instant::now());
+        loop {
+            match (&self.socket).take(length - bytes.len() as u64).read_to_end(&mut bytes) {
+                Ok(_) if bytes.len() as u64 == length => return Ok(bytes),
+                Err(cause) if matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {}
+                _ => return Err(self.death()),
+            }
+            if limits::is_abandoned(since.elapsed()) {
+                return Err(Loss::Abandoned);
+            }
+            if since.elapsed() > limit.saturating_add(GRACE) {
+                return Err(Loss::Stuck);
+            }
+        }
+    }
+
+    fn death(&mut self) -> Loss {
+        self.kill();
+        Loss::Died(self.process.wait().map_or_else(|cause| cause.to_string(), |status| status.to_string()))
+    }
+
+    fn kill(&mut self) {
+        if !std::mem::replace(&mut self.is_killed, true) {
+            // SAFETY: the call takes no pointers. The child has not been waited for, so the group is still its own.
+            unsafe { libc::killpg(self.process.id() as libc::pid_t, libc::SIGKILL) };
+        }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.death();
+    }
+}
+
+/// Covers the ends that run no destructor, such as SIGKILL. Elsewhere the runner itself watches for them.
+fn die_with_this_thread(command: &mut Command) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: `prctl` is a bare system call, which may be made between `fork` and `exec`.
+    unsafe {
+        command.pre_exec(|| {
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+            Ok(())
+        })
+    };
+}
