@@ -209,18 +209,5 @@ cases:
   - {name: a pipeline needs steps, pipeline: {transforms: []}, refuse: [has no steps]}
   - {name: a document needs a pipeline, text: "pipelines: {}", refuse: [no `pipeline`]}
 
-  - name: providers are refused by name
-    top: {providers: [{type: yaml, transforms: {}}]}
-    steps: [*numbers]
-    refuse: ["`providers` is not supported"]
-
   - {name: Sql is refused by name, steps: [*numbers, {type: Sql}], refuse: ["`Sql` is not supported"]}
   - {name: Kafka is refused by name, steps: [{type: ReadFromKafka}], refuse: ["`ReadFromKafka` is not supported"]}
-
-  - name: error handling on a transform is refused by name
-    steps: [*numbers, {type: Filter, config: {keep: n > 1, error_handling: {output: bad}}}]
-    refuse: ["`error_handling` is not supported"]
-
-  - name: an output schema is refused by name
-    steps: [*numbers, {<<: *big, output_schema: {type: object}}]
-    refuse: ["`output_schema` is not supported"]

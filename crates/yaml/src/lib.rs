@@ -4,11 +4,15 @@
 //! table of [`transforms`], and wired into a [`Plan`]. Every refusal points at the word in the file that caused it.
 
 mod blame;
+mod errors;
 mod expression;
 mod parse;
 mod planner;
+mod providers;
+pub mod reference;
 mod scope;
 mod spec;
+mod suite;
 mod template;
 pub mod transforms;
 mod tree;
@@ -18,30 +22,50 @@ mod windowing;
 use std::path::Path;
 
 use penstock_io::read::ReadContext;
-use penstock_plan::{Error, Place, Plan, Result};
+use penstock_plan::{Plan, Result};
 
 use spec::Body;
-pub use template::Variables;
+pub use suite::Test;
+pub use template::{Rendered, Variables};
 use transforms::{Build, standard_stream};
 
 /// A pipeline whose types and keys are valid. It can be planned any number of times.
 pub struct Pipeline {
     root: spec::Spec,
+    document: tree::Node,
+    rendered: Rendered,
 }
 
 impl Pipeline {
     /// Reads a pipeline's file.
     pub fn load(path: &Path, variables: &Variables) -> Result<Self> {
-        let text = std::fs::read_to_string(path)
-            .map_err(|error| Error::io(format_args!("read the pipeline {}", path.display()), &error))?;
-        let rendered = template::render(path, &text, variables)?;
+        Self::parse(template::render(path, &parse::read(path)?, variables)?)
+    }
+
+    /// Reads what [`Pipeline::rendered`] gave.
+    pub fn parse(rendered: Rendered) -> Result<Self> {
         let tree = parse::parse(&rendered.text, &|range| rendered.locate(range))?;
-        Ok(Self { root: spec::document(&tree)? })
+        Ok(Self { root: spec::document(&tree, &rendered.path)?, document: tree, rendered })
+    }
+
+    /// Its YAML, from which another process can make the same pipeline.
+    pub fn rendered(&self) -> &Rendered {
+        &self.rendered
     }
 
     /// Samples the inputs, and checks each step against what it reads. The plan is not yet optimised.
     pub fn plan(&self, context: &ReadContext) -> Result<Plan> {
         planner::plan(&self.root, context)
+    }
+
+    /// Its tests, or those in the file `suite`.
+    pub fn tests(&self, suite: Option<&Path>) -> Result<Vec<Test>> {
+        suite::tests(&suite.map_or_else(|| Ok(self.document.clone()), parse::parse_file)?)
+    }
+
+    /// Plans the steps that a test depends on. Their job has no sinks, and fails unless the expectations hold.
+    pub fn plan_test(&self, test: &Test, context: &ReadContext) -> Result<Plan> {
+        planner::plan_test(&self.root, test, context)
     }
 
     /// Whether a sink writes to standard output.
@@ -50,7 +74,7 @@ impl Pipeline {
             Body::Transform { kind, config } => {
                 matches!(kind.build, Build::Sink(_)) && standard_stream(config).is_some()
             }
-            Body::Group(_) => false,
+            _ => false,
         })
     }
 
@@ -62,6 +86,5 @@ impl Pipeline {
 
 /// Reads YAML that is plain data, with no Jinja. `name` is what errors call it.
 pub fn to_json(name: &str, text: &str) -> Result<serde_json::Value> {
-    let whole = Place { file: name.into(), text: text.into(), span: 0..text.len() };
-    parse::parse(text, &|span| Place { span, ..whole.clone() })?.to_json()
+    parse::parse_plain(name, text)?.to_json()
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
+use std::path::Path;
 
 use penstock_plan::{Error, Place, Result};
 use saphyr_parser::{Event, Parser, ScalarStyle, Span, StrInput, Tag};
@@ -21,6 +22,24 @@ pub fn parse(text: &str, locate: &dyn Fn(Range<usize>) -> Place) -> Result<Node>
     let offsets = if text.is_ascii() { Vec::new() } else { text.char_indices().map(|(at, _)| at).collect() };
     let parser = Parser::new_from_str(text);
     Builder { parser, text, offsets, locate, anchors: HashMap::new(), aliased: 0 }.document()
+}
+
+/// Reads YAML that is plain data, with no Jinja. `name` is what errors call it.
+pub fn parse_plain(name: &str, text: &str) -> Result<Node> {
+    let whole = Place { file: name.into(), text: text.into(), span: 0..text.len() };
+    parse(text, &|span| Place { span, ..whole.clone() })
+}
+
+/// The same, from a file.
+pub fn parse_file(path: &Path) -> Result<Node> {
+    parse_plain(&path.display().to_string(), &read(path)?)
+}
+
+/// A file's text, less a byte-order mark.
+pub fn read(path: &Path) -> Result<String> {
+    let text = std::fs::read_to_string(path);
+    let text = text.map_err(|error| Error::io(format_args!("read the file {}", path.display()), &error))?;
+    Ok(text.trim_start_matches('\u{feff}').into())
 }
 
 /// A map, or else the map that a piece of text spells.
@@ -124,9 +143,10 @@ impl<'a> Builder<'a> {
     }
 
     fn scalar(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>, span: Span) -> Result<Measured> {
+        let is_plain = style == ScalarStyle::Plain && !text.contains(verbatim::TEXT_MARK);
         let text = verbatim::restore(text);
         let scalar = match tag.map(|tag| (tag.is_yaml_core_schema(), tag.suffix.as_str())) {
-            None if style == ScalarStyle::Plain => Scalar::of_plain(&text),
+            None if is_plain => Scalar::of_plain(&text),
             None | Some((true, "str" | "timestamp")) => Scalar::Text,
             Some((true, "float")) => text.parse().map_or_else(|_| Scalar::of_plain(&text), Scalar::Float),
             Some((true, "int" | "bool" | "null")) => Scalar::of_plain(&text),

@@ -1,29 +1,37 @@
 //! Wires the document's steps into a plan.
 
-use std::collections::HashSet;
+mod outputs;
+mod under_test;
 
 use penstock_io::read::ReadContext;
 use penstock_model::Windowing;
 use penstock_operators::rowwise::Flatten;
 use penstock_operators::time::WindowInto;
-use penstock_plan::{Action, Collection, Error, Plan, Result, Role, Shape, Transform};
+use penstock_plan::{Action, Collection, Error, Plan, Result, Shape, Transform};
 
 use crate::scope::{Inlets, Outlet, Scope};
 use crate::spec::{Body, Group, ONLY_INPUT, Spec};
 use crate::transforms::{Build, BuildSink, standard_stream};
 use crate::tree::Node;
+use outputs::PendingThreshold;
+pub use under_test::plan_test;
 
 /// Plans the whole pipeline.
 pub fn plan(root: &Spec, context: &ReadContext) -> Result<Plan> {
     if root.inputs.as_ref().is_some_and(|inputs| !inputs.is_empty()) {
         return Err(root.error("the pipeline as a whole has no `input`").with_help("start it with a `Read` step"));
     }
-    let mut planner =
-        Planner { plan: Plan::default(), context, sinks: Vec::new(), error_outputs: Vec::new(), reads_stdin: false };
+    if let Some(Body::Unsupported(refusal)) =
+        root.all().into_iter().map(|spec| &spec.body).find(|body| matches!(body, Body::Unsupported(_)))
+    {
+        return Err(refusal.clone());
+    }
+    let mut planner = Planner::new(context);
     let name = if matches!(root.body, Body::Group(_)) { "" } else { root.short_name() };
     planner.step(Site { spec: root, name }, Vec::new(), None)?;
     planner.add_sinks()?;
     planner.check_error_outputs_are_read()?;
+    planner.add_thresholds()?;
     Ok(planner.plan)
 }
 
@@ -47,11 +55,18 @@ struct Planner<'a> {
     plan: Plan,
     context: &'a ReadContext,
     sinks: Vec<PendingSink<'a>>,
-    error_outputs: Vec<(Collection, &'a Node)>,
+    /// Each with its label, and the `output` that declares it.
+    error_outputs: Vec<(Collection, String, &'a Node)>,
+    thresholds: Vec<PendingThreshold<'a>>,
     reads_stdin: bool,
 }
 
 impl<'a> Planner<'a> {
+    fn new(context: &'a ReadContext) -> Self {
+        let (plan, sinks, error_outputs, thresholds) = Default::default();
+        Self { plan, context, sinks, error_outputs, thresholds, reads_stdin: false }
+    }
+
     /// Plans one step. `inherited` is the windowing of the groups around it, which applies if it is a root.
     fn step(
         &mut self,
@@ -65,10 +80,15 @@ impl<'a> Planner<'a> {
         }
         let is_root = inlets.is_empty();
         match &site.spec.body {
-            Body::Group(group) => self.group(site, group, inlets, own.or(inherited)),
+            Body::Unsupported(refusal) => Err(refusal.clone()),
+            Body::Group(group) => {
+                let outlets = self.group(site, group, inlets, own.or(inherited))?;
+                self.finish(site, outlets)
+            }
             Body::Transform { kind, config } => {
                 let inputs = inlets.into_iter().map(|(_, collection)| collection).collect();
-                let mut outlets = self.transform(site, kind.build, config, inputs)?;
+                let outlets = self.transform(site, kind.build, config, inputs)?;
+                let mut outlets = self.finish(site, outlets)?;
                 for outlet in outlets.iter_mut().filter(|outlet| is_root && !outlet.is_side) {
                     outlet.collection = self.window(site, outlet.collection, own.or(inherited))?;
                 }
@@ -89,19 +109,22 @@ impl<'a> Planner<'a> {
             let spec = &group.steps[index];
             let name = if site.name.is_empty() { "".into() } else { format!("{}/", site.name) } + spec.short_name();
             let site = Site { spec, name: &name };
-            let inlets = match index {
-                _ if index >= scope.chained || (index == 0 && spec.inputs.is_some()) => {
-                    self.named_inputs(site, &scope)?
-                }
-                0 => scope.inlets.clone(),
-                _ => {
-                    let previous = scope.output(index - 1, None).map_err(|error| error.at(spec.place.clone()))?;
-                    vec![(ONLY_INPUT.into(), previous.collection)]
-                }
-            };
+            let inlets = self.inlets(site, index, &scope)?;
             scope.outlets[index] = self.step(site, inlets, windowing)?;
         }
         scope.into_outputs()
+    }
+
+    /// What the numbered step of a group reads.
+    fn inlets(&mut self, site: Site, index: usize, scope: &Scope) -> Result<Inlets> {
+        match index {
+            _ if index >= scope.chained || (index == 0 && site.spec.inputs.is_some()) => self.named_inputs(site, scope),
+            0 => Ok(scope.inlets.clone()),
+            _ => {
+                let previous = scope.output(index - 1, None).map_err(|error| error.at(site.spec.place.clone()))?;
+                Ok(vec![(ONLY_INPUT.into(), previous.collection)])
+            }
+        }
     }
 
     fn named_inputs(&mut self, site: Site, scope: &Scope) -> Result<Inlets> {
@@ -167,16 +190,7 @@ impl<'a> Planner<'a> {
             _ => return Err(wrong_inputs(site.spec, build, inputs.len())),
         };
         let step = self.add(site, action, inputs)?;
-        let error_output = config.get("error_handling").and_then(|handling| handling.get("output"));
-        let mut outlets = Vec::new();
-        for (index, port) in self.plan.steps()[step].ports.iter().enumerate() {
-            let collection = Collection { step, port: index };
-            let declared = error_output.filter(|output| output.as_text() == Some(&port.tag));
-            self.error_outputs.extend(declared.map(|output| (collection, output)));
-            let is_side = port.role != Role::Main || declared.is_some();
-            outlets.push(Outlet { tag: port.tag.clone(), collection, is_side });
-        }
-        Ok(outlets)
+        Ok(self.outlets(site, step))
     }
 
     fn claim_stdin(&mut self, config: &Node) -> Result<()> {
@@ -197,15 +211,6 @@ impl<'a> Planner<'a> {
             self.add(Site { spec, name: &name }, action, vec![input])?;
         }
         Ok(())
-    }
-
-    fn check_error_outputs_are_read(&self) -> Result<()> {
-        let read: HashSet<&Collection> = self.plan.steps().iter().flat_map(|step| &step.inputs).collect();
-        let Some((unread, output)) = self.error_outputs.iter().find(|(output, _)| !read.contains(output)) else {
-            return Ok(());
-        };
-        let error = output.error(format!("nothing reads the error output `{}`", self.plan.label(*unread)));
-        Err(error.with_help("its rows would be lost: make it the `input` of a step, such as `WriteToJson`"))
     }
 }
 

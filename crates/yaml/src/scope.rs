@@ -19,6 +19,9 @@ pub struct Outlet {
 /// The inputs of a step or a group, by alias.
 pub type Inlets = Vec<(String, Collection)>;
 
+/// A step that something reads, by its place in the group, and the tag that names the output.
+pub type Use<'a> = (usize, Option<&'a str>);
+
 enum Target<'a> {
     Inlet(Collection),
     Step(usize, Option<&'a str>),
@@ -74,14 +77,26 @@ impl<'a> Scope<'a> {
 
     /// The steps that one reads, last first.
     fn upstream(&self, step: usize) -> Result<Vec<usize>> {
-        let mut steps: Vec<usize> = step.checked_sub(1).filter(|_| step < self.chained).into_iter().collect();
+        Ok(self.uses(step)?.into_iter().rev().map(|(upstream, _)| upstream).collect())
+    }
+
+    /// The outputs that a step reads.
+    pub fn uses(&self, step: usize) -> Result<Vec<Use<'a>>> {
+        let mut uses = Vec::from_iter(step.checked_sub(1).filter(|_| step < self.chained).map(|before| (before, None)));
         for reference in references(&self.group.steps[step]) {
-            if let Target::Step(upstream, _) = self.target(reference)? {
-                steps.push(upstream);
+            if let Target::Step(upstream, tag) = self.target(reference)? {
+                uses.push((upstream, tag));
             }
         }
-        steps.reverse();
-        Ok(steps)
+        Ok(uses)
+    }
+
+    /// The step and the tag that a reference names.
+    pub fn step_of<'n>(&self, reference: &'n Node) -> Result<Use<'n>> {
+        match self.target(reference)? {
+            Target::Step(step, tag) => Ok((step, tag)),
+            Target::Inlet(_) => Err(reference.expected("a step's name")),
+        }
     }
 
     fn cycle(&self, path: &[usize], first: usize) -> Error {
@@ -141,7 +156,7 @@ impl<'a> Scope<'a> {
                 "has no output".into(),
                 match &spec.body {
                     Body::Group(_) => "say what it gives with `output`".into(),
-                    Body::Transform { .. } => "read the step before it instead".into(),
+                    _ => "read the step before it instead".into(),
                 },
             ),
             (Some(tag), _) if tags().next().is_none() => {

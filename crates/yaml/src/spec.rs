@@ -1,17 +1,24 @@
 //! The document's steps as they were written: checked for their types and keys, and not yet wired.
 
+use std::cell::Cell;
+use std::path::Path;
+
 use penstock_model::Windowing;
-use penstock_plan::{Error, Place, Result};
+use penstock_plan::{Error, Place, Result, nearest};
 
 use crate::blame::blame;
+use crate::errors::ErrorHandling;
+use crate::providers::{Provided, Providers};
 use crate::transforms::{self, TransformType};
 use crate::tree::{Node, Value};
 use crate::windowing::windowing;
 
 /// The most steps that a pipeline may have.
 const MAX_STEPS: usize = 2000;
+/// How deep steps may nest, in groups and in provided types. It ends a provider that uses itself for ever.
+const MAX_DEPTH: usize = 100;
 
-const COMMON_KEYS: &[&str] = &["type", "name", "input", "windowing", "resource_hints"];
+const COMMON_KEYS: &[&str] = &["type", "name", "input", "windowing", "output_schema", "resource_hints"];
 const GROUP_KEYS: &[&str] = &["transforms", "source", "sink", "output"];
 
 /// What a group's steps call its input, when it has just one.
@@ -26,6 +33,8 @@ pub struct Spec {
     /// Absent if the step names none, and empty for `input: {}`.
     pub inputs: Option<Vec<Input>>,
     pub windowing: Option<Windowing>,
+    pub output_schema: Option<Node>,
+    pub error_handling: Option<ErrorHandling>,
     pub body: Body,
 }
 
@@ -36,8 +45,13 @@ pub struct Input {
 }
 
 pub enum Body {
-    Transform { kind: &'static TransformType, config: Node },
+    Transform {
+        kind: &'static TransformType,
+        config: Node,
+    },
     Group(Group),
+    /// A type of Beam's that can't run here. Only a test, which may mock it, can do without it.
+    Unsupported(Error),
 }
 
 /// The inside of a chain or a composite.
@@ -48,21 +62,20 @@ pub struct Group {
     pub output: Option<Node>,
 }
 
-/// Reads the whole document, and gives its `pipeline`.
-pub fn document(root: &Node) -> Result<Spec> {
-    if let Some(providers) = root.entry("providers").filter(|entry| !is_empty(&entry.node)) {
-        return Err(providers.unsupported().with_help("use the built-in transforms, and Jinja macros to share steps"));
-    }
+/// What reading any step needs.
+struct Reading {
+    providers: Providers,
+    steps: Cell<usize>,
+}
+
+/// Reads the whole document, which is in `file`, and gives its `pipeline`.
+pub fn document(root: &Node, file: &Path) -> Result<Spec> {
     root.read("options", Node::map)?;
     let pipeline = root.get("pipeline").ok_or_else(|| {
         let error = root.error("the document has no `pipeline`");
         error.with_help("start with `pipeline:`, and list the steps under its `transforms:`")
     })?;
-    let spec = step(pipeline)?;
-    if spec.all().len() - 1 > MAX_STEPS {
-        return Err(spec.error(format!("the pipeline has more than {MAX_STEPS} steps")));
-    }
-    Ok(spec)
+    step(pipeline, &Reading { providers: Providers::of(root, file)?, steps: Cell::new(0) }, 0)
 }
 
 impl Spec {
@@ -110,7 +123,22 @@ fn is_empty(node: &Node) -> bool {
     }
 }
 
-fn step(node: &Node) -> Result<Spec> {
+impl Reading {
+    /// Counts one more step, as it is read, so that a provider that multiplies itself is stopped early.
+    fn admit(&self, node: &Node, depth: usize) -> Result<()> {
+        if depth > MAX_DEPTH {
+            let error = node.error(format!("steps nest more than {MAX_DEPTH} levels deep"));
+            return Err(error.with_help("a provided type that uses itself needs a case in which it does not"));
+        }
+        if self.steps.replace(self.steps.get() + 1) > MAX_STEPS {
+            return Err(node.error(format!("the pipeline has more than {MAX_STEPS} steps")));
+        }
+        Ok(())
+    }
+}
+
+fn step(node: &Node, reading: &Reading, depth: usize) -> Result<Spec> {
+    reading.admit(node, depth)?;
     node.as_map().ok_or_else(|| node.expected("a step: a map with a `type`"))?;
     let (type_name, place) = match node.get("type") {
         Some(written) => (written.text()?, written.place.clone()),
@@ -122,40 +150,68 @@ fn step(node: &Node) -> Result<Spec> {
     };
     let name = node.read("name", Node::string)?;
     let label = label(type_name, name.as_deref());
-    let body = match type_name {
-        "chain" | "composite" => Body::Group(group(node, type_name == "chain", &label)?),
-        _ => transform(node, &label)?,
+    let body = match (type_name, reading.providers.get(type_name)) {
+        ("chain" | "composite", _) => Body::Group(group(node, type_name == "chain", &label, reading, depth)?),
+        (_, Some(Provided::Unsupported(refusal))) => Body::Unsupported(refusal.clone().within(&label)),
+        (_, Some(provided)) => {
+            let body = provided.expand(&config(node, &label, |_| false)?, &label)?;
+            Body::Group(Group { steps: vec![step(&body, reading, depth + 1)?], chained: 1, output: None })
+        }
+        _ => transform(node, &label, &reading.providers)?,
     };
     node.read("resource_hints", Node::map)?;
     let is_config = matches!(body, Body::Transform { kind, .. } if kind.takes("windowing"));
     let windowing = if is_config { None } else { node.read("windowing", windowing)? };
-    Ok(Spec { type_name: type_name.into(), name, place, inputs: node.read("input", inputs)?, windowing, body })
+    let error_handling = if let Body::Transform { config, .. } = &body { ErrorHandling::of(config)? } else { None };
+    let (inputs, output_schema) = (node.read("input", inputs)?, output_schema(node)?);
+    Ok(Spec { type_name: type_name.into(), name, place, inputs, windowing, output_schema, error_handling, body })
 }
 
-fn transform(node: &Node, label: &str) -> Result<Body> {
+/// It may stand in `config` or beside it.
+fn output_schema(node: &Node) -> Result<Option<Node>> {
+    match (node.get("config").and_then(|config| config.get("output_schema")), node.get("output_schema")) {
+        (Some(_), Some(beside)) => Err(given_twice(beside, "output_schema")),
+        (inside, beside) => Ok(inside.or(beside).cloned()),
+    }
+}
+
+fn given_twice(beside: &Node, key: &str) -> Error {
+    beside.error(format!("`{key}` is given twice")).with_help("remove this one, or that in `config`")
+}
+
+fn transform(node: &Node, label: &str, providers: &Providers) -> Result<Body> {
     let type_node = node.require("type")?;
-    let kind = transforms::find(type_node)?;
-    let known = [COMMON_KEYS, &["config"]].concat();
-    if let Some(stray) = node.map()?.iter().find(|entry| !known.contains(&&*entry.key)) {
-        return Err(match &*stray.key {
-            "output_schema" => stray.unsupported(),
-            key if kind.takes(key) => stray.unknown(label, &known).with_help("put it under `config`"),
-            _ => stray.unknown(label, &known),
-        });
-    }
-    let mut entries = node.read("config", Node::map)?.unwrap_or_default().to_vec();
-    if let Some(beside) = node.entry("windowing").filter(|_| kind.takes("windowing")) {
-        if entries.iter().any(|entry| entry.key == beside.key) {
-            return Err(beside.error("`windowing` is given twice").with_help("remove this one, or that in `config`"));
-        }
-        entries.push(beside.clone());
-    }
-    let config = Node { value: Value::Map(entries.into()), place: type_node.place.clone() };
+    let kind = match (transforms::find(type_node), nearest(type_node.text()?, providers.names())) {
+        (Ok(kind), _) => kind,
+        (Err(refusal), _) if transforms::is_unsupported(type_node.text()?) => return Ok(Body::Unsupported(refusal)),
+        (Err(unknown), Some(provided)) => return Err(unknown.with_help(format!("did you mean `{provided}`?"))),
+        (Err(unknown), None) => return Err(unknown),
+    };
+    let config = config(node, label, |key| kind.takes(key))?;
     kind.check(&config, label)?;
     Ok(Body::Transform { kind, config })
 }
 
-fn group(node: &Node, is_chain: bool, label: &str) -> Result<Group> {
+/// The config of a step whose type `takes` some keys, less the `output_schema` that any step may have.
+fn config(node: &Node, label: &str, takes: impl Fn(&str) -> bool) -> Result<Node> {
+    let known = [COMMON_KEYS, &["config"]].concat();
+    if let Some(stray) = node.map()?.iter().find(|entry| !known.contains(&&*entry.key)) {
+        let error = stray.unknown(label, &known);
+        return Err(if takes(&stray.key) { error.with_help("put it under `config`") } else { error });
+    }
+    let mut entries = node.read("config", Node::map)?.unwrap_or_default().to_vec();
+    entries.retain(|entry| &*entry.key != "output_schema");
+    if let Some(beside) = node.entry("windowing").filter(|_| takes("windowing")) {
+        if entries.iter().any(|entry| entry.key == beside.key) {
+            return Err(given_twice(&beside.node, "windowing"));
+        }
+        entries.push(beside.clone());
+    }
+    Ok(Node { value: Value::Map(entries.into()), place: node.require("type")?.place.clone() })
+}
+
+fn group(node: &Node, is_chain: bool, label: &str, reading: &Reading, depth: usize) -> Result<Group> {
+    let step = |node| step(node, reading, depth + 1);
     let extra: &[&str] = if is_chain { &["extra_transforms"] } else { &[] };
     node.check_keys(label, &[COMMON_KEYS, GROUP_KEYS, extra].concat())?;
     let listed = |key| Ok::<_, Error>(node.read(key, Node::list)?.unwrap_or_default());

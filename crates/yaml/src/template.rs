@@ -1,16 +1,18 @@
 //! Renders a pipeline's Jinja, and remembers where each part of the result was written.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::Write;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use chrono::{Local, NaiveDateTime, Utc};
 use minijinja::value::{Object, Serde, from_args};
 use minijinja::{AutoEscape, Environment, ErrorKind, OutputSpan, OutputSpanKind, State, UndefinedBehavior, Value};
 use penstock_plan::{Error, Place, Result};
+use serde::{Deserialize, Serialize};
 
+use crate::tree::Node;
 use crate::verbatim;
 
 /// The most instructions that rendering may take.
@@ -53,29 +55,52 @@ fn within(body: &Place, span: Range<usize>) -> Place {
     Place { span: body.span.start + span.start..body.span.start + span.end, ..body.clone() }
 }
 
-/// A pipeline's YAML.
+/// A pipeline's YAML, with its Jinja rendered. It can be sent to another process.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Rendered {
-    pub text: String,
-    spans: Vec<OutputSpan>,
-    bodies: HashMap<String, Place>,
-    main: Place,
+    pub(crate) path: PathBuf,
+    pub(crate) text: String,
+    spans: Vec<Span>,
+    /// The text of each file that has a part in it, and where the part that Jinja read starts.
+    files: HashMap<Arc<str>, (Arc<str>, usize)>,
+}
+
+/// A stretch of the YAML that one stretch of one file gave.
+#[derive(Clone, Serialize, Deserialize)]
+struct Span {
+    start: usize,
+    file: Arc<str>,
+    source: Range<usize>,
+    is_raw: bool,
+}
+
+impl From<&OutputSpan> for Span {
+    fn from(span: &OutputSpan) -> Self {
+        let is_raw = span.kind() == OutputSpanKind::Raw;
+        Self { start: span.output_range().start, file: span.name().into(), source: span.source_range(), is_raw }
+    }
 }
 
 impl Rendered {
     /// Where a stretch of the YAML was written: in the template, or in a file that it includes.
-    pub fn locate(&self, range: Range<usize>) -> Place {
-        let span_at = |at| self.spans[..self.spans.partition_point(|span| span.output_range().start <= at)].last();
+    pub(crate) fn locate(&self, range: Range<usize>) -> Place {
+        let span_at = |at| self.spans[..self.spans.partition_point(|span| span.start <= at)].last();
         let (Some(first), Some(last)) = (span_at(range.start), span_at(range.end.saturating_sub(1).max(range.start)))
         else {
-            return within(&self.main, 0..0);
+            return self.place(&self.path.display().to_string().into(), 0..0);
         };
-        let in_source = |span: &OutputSpan, at: usize| {
-            let start = span.source_range().start + at.saturating_sub(span.output_range().start);
-            if span.kind() == OutputSpanKind::Raw { start..start } else { span.source_range() }
+        let in_source = |span: &Span, at: usize| {
+            let start = span.source.start + at.saturating_sub(span.start);
+            if span.is_raw { start..start } else { span.source.clone() }
         };
         let start = in_source(first, range.start).start;
-        let end = if first.name() == last.name() { in_source(last, range.end).end } else { start };
-        within(self.bodies.get(first.name()).unwrap_or(&self.main), start..end.max(start))
+        let end = if first.file == last.file { in_source(last, range.end).end } else { start };
+        self.place(&first.file, start..end.max(start))
+    }
+
+    fn place(&self, file: &Arc<str>, span: Range<usize>) -> Place {
+        let (text, start) = self.files.get(file).cloned().unwrap_or_default();
+        Place { file: file.clone(), text, span: start + span.start..start + span.end }
     }
 }
 
@@ -83,7 +108,7 @@ impl Rendered {
 pub fn render(path: &Path, text: &str, variables: &Variables) -> Result<Rendered> {
     let (name, files) = (path.display().to_string(), Arc::new(Files::default()));
     let body = files.add(&name, text);
-    let environment = environment(path, variables, files.clone());
+    let environment = environment(path, variables.text.values().cloned().collect(), verbatim::protect, files.clone());
     let json = variables.json.iter().map(|(key, value)| (key.clone(), Value::from(Serde(value))));
     let texts = variables.text.iter().map(|(key, text)| (key.clone(), Value::from(text.clone())));
     let context = Value::from_pairs(json.chain(texts));
@@ -91,14 +116,50 @@ pub fn render(path: &Path, text: &str, variables: &Variables) -> Result<Rendered
         .template_from_named_str(&name, &body)
         .and_then(|template| template.render_with_spans(context))
         .map_err(|error| describe(&error, &files))?;
-    let mut bodies = HashMap::new();
-    for span in &spans {
-        bodies.entry(span.name().to_owned()).or_insert_with(|| files.body(span.name()));
-    }
-    Ok(Rendered { text, spans, bodies, main: files.body(&name) })
+    let names: HashSet<&str> = spans.iter().map(OutputSpan::name).chain([name.as_str()]).collect();
+    let files = names.into_iter().map(|name| files.body(name)).map(|body| (body.file, (body.text, body.span.start)));
+    Ok(Rendered { path: path.into(), text, files: files.collect(), spans: spans.iter().map(Span::from).collect() })
 }
 
-fn environment(path: &Path, variables: &Variables, files: Arc<Files>) -> Environment<'static> {
+/// Renders parts of a provider's body, with a step's config as the variables.
+pub struct Filler {
+    environment: Environment<'static>,
+    context: Value,
+}
+
+impl Filler {
+    /// `path` is the provider's file. Each text in `config` arrives as text, whatever it would mean in YAML.
+    pub fn new(path: &Path, config: serde_json::Value) -> Self {
+        let (mut texts, mut waiting) = (HashSet::new(), vec![&config]);
+        while let Some(value) = waiting.pop() {
+            texts.extend(value.as_str().map(String::from));
+            waiting.extend(value.as_array().into_iter().flatten());
+            waiting.extend(value.as_object().into_iter().flat_map(|members| members.values()));
+            texts.extend(value.as_object().into_iter().flat_map(|members| members.keys().cloned()));
+        }
+        let protect = |text: &str| format!("{}{}", verbatim::TEXT_MARK, verbatim::protect(text));
+        Self { environment: environment(path, texts, protect, Arc::default()), context: Value::from(Serde(&config)) }
+    }
+
+    /// Renders the text of `node`.
+    pub fn fill(&self, node: &Node) -> Result<String> {
+        self.environment.render_str(node.text()?, &self.context).map_err(|cause| {
+            let error = node.error(describe(&cause, &Files::default()).message());
+            match cause.kind() {
+                ErrorKind::UndefinedError => error.with_help("give it in the step's `config`, or use `| default(...)`"),
+                _ => error,
+            }
+        })
+    }
+}
+
+/// Each of `texts` is pasted in as `protect` gives it.
+fn environment(
+    path: &Path,
+    texts: HashSet<String>,
+    protect: fn(&str) -> String,
+    files: Arc<Files>,
+) -> Environment<'static> {
     let mut environment = Environment::new();
     environment.set_debug(true);
     environment.set_fuel(Some(FUEL));
@@ -107,11 +168,8 @@ fn environment(path: &Path, variables: &Variables, files: Arc<Files>) -> Environ
     environment.add_global("datetime", datetime_module());
     environment.set_unknown_method_callback(filter_as_method);
 
-    let texts: Vec<String> = variables.text.values().cloned().collect();
     environment.set_formatter(move |output, state, value| match value.as_str() {
-        Some(text) if !value.is_safe() && texts.iter().any(|given| given == text) => {
-            Ok(output.write_str(&verbatim::protect(text))?)
-        }
+        Some(text) if !value.is_safe() && texts.contains(text) => Ok(output.write_str(&protect(text))?),
         _ => minijinja::escape_formatter(output, state, value),
     });
 

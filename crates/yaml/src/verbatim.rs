@@ -9,6 +9,9 @@ use std::borrow::Cow;
 const MEANINGFUL: &str = "\\\"'#:,[]{}&*!|>%@`?- \t\r\n";
 const FIRST_STAND_IN: u32 = 0xFDD0;
 
+/// Adds nothing to the text of the scalar that it is in, and keeps that from being read as a number or a null.
+pub const TEXT_MARK: char = '\u{FDEF}';
+
 /// Hides the characters that mean something in YAML.
 pub fn protect(text: &str) -> String {
     let stand_in = |character| char::from_u32(FIRST_STAND_IN + MEANINGFUL.find(character)? as u32);
@@ -21,5 +24,6 @@ pub fn restore(text: &str) -> Cow<'_, str> {
     if text.is_ascii() {
         return text.into();
     }
-    text.chars().map(|character| original(character).map_or(character, |byte| char::from(*byte))).collect()
+    let characters = text.chars().filter(|character| *character != TEXT_MARK);
+    characters.map(|character| original(character).map_or(character, |byte| char::from(*byte))).collect()
 }

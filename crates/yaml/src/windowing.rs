@@ -56,6 +56,11 @@ const TRIGGERS: &[(&str, Reader<Trigger>)] = &[
     ("all", |node| parts(node).map(Trigger::All)),
 ];
 
+/// The keys of a `windowing` block of any type.
+pub fn keys() -> impl Iterator<Item = &'static str> {
+    COMMON_KEYS.iter().chain(WINDOWS.iter().flat_map(|(_, (keys, _))| *keys)).copied()
+}
+
 /// Reads a whole `windowing` block.
 pub fn windowing(node: &Node) -> Result<Windowing> {
     let node = &map_or_its_text(node)?;

@@ -9,6 +9,8 @@ use penstock_model::time;
 use penstock_plan::{Demand, Error, Operator, Output, Port, Progress, Result, Shape, Transform, Worker, hidden};
 use serde_json::{Value, json};
 
+use super::reshuffle::Dealer;
+
 /// The most rows of each kind that a failure lists.
 const LISTED: usize = 10;
 
@@ -56,15 +58,7 @@ impl Transform for AssertEqual {
     }
 
     fn open_sender(&self, _worker: Worker, _input: usize) -> Result<Box<dyn Operator>> {
-        Ok(Box::new(ToFirstWorker))
-    }
-}
-
-struct ToFirstWorker;
-
-impl Operator for ToFirstWorker {
-    fn push(&mut self, _input: usize, batch: RecordBatch, output: &mut dyn Output) -> Result<()> {
-        output.emit(0, batch)
+        Ok(Box::new(Dealer::to_first()))
     }
 }
 
@@ -181,7 +175,9 @@ mod tests {
         first.push(0, batch, &mut Vec::new())?;
         first.advance(Progress::at(5), &mut Vec::new())?;
         step.open(Worker { index: 1, count: 2 })?.advance(Progress::END, &mut Vec::new())?;
-        second.restore(&first.snapshot()?)?;
+        let mut snapshot = Vec::new();
+        first.snapshot(&mut snapshot)?;
+        snapshot.iter().try_for_each(|(_, batch)| second.restore(batch))?;
         second.advance(Progress::END, &mut Vec::new())
     }
 

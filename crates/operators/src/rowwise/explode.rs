@@ -11,7 +11,10 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use penstock_plan::{
     BATCH_ROWS, Demand, Error, Operator, Output, Port, Result, Shape, Transform, Use, Worker, hidden, types,
 };
+use penstock_values::convert;
 use serde_json::value::RawValue;
+
+use super::{ErrorOutput, Fallible, Screen};
 
 /// Gives a row for each item of a list, or for each combination of the items of several.
 #[derive(Clone)]
@@ -22,6 +25,7 @@ pub struct Explode {
     read: Demand,
     /// The columns that are read and not exploded, whose values are repeated.
     repeated: Demand,
+    errors: ErrorOutput,
 }
 
 /// Some of the rows that one input row gives, by their number among them.
@@ -49,8 +53,8 @@ impl Explode {
         let retype =
             |field: &FieldRef| if exploded.contains(field.name()) { item_field(field) } else { Ok(field.clone()) };
         let shape = input.with_fields(input.fields.iter().map(retype).collect::<Result<Fields>>()?);
-        let (read, repeated) = Default::default();
-        Ok(Self { shape, fields, cross_product: cross_product.unwrap_or(true), read, repeated })
+        let (read, repeated, errors) = Default::default();
+        Ok(Self { shape, fields, cross_product: cross_product.unwrap_or(true), read, repeated, errors })
     }
 
     /// How many rows an input row gives.
@@ -116,21 +120,23 @@ fn item_field(field: &Field) -> Result<FieldRef> {
     }
 }
 
-/// A column of lists, none of them null.
-fn lists(batch: &RecordBatch, name: &str) -> Result<ListArray> {
+/// A column of lists. The rows that have none are failed.
+fn lists(batch: &RecordBatch, name: &str, screen: &mut Screen) -> Result<ListArray> {
     let column = hidden::column(batch, name)?;
-    if column.logical_null_count() > 0 {
-        return Err(Error::data(format!("`{name}` is null in a row, so it has no items"))
-            .with_help(format!("drop such rows first, with a Filter that keeps `{name} IS NOT NULL`")));
+    for row in column.logical_nulls().map(|nulls| !nulls.inner()).iter().flat_map(|nulls| nulls.set_indices()) {
+        let error = Error::data(format!("`{name}` is null in a row, so it has no items"));
+        let hint = format!("drop such rows first, with a Filter that keeps `{name} IS NOT NULL`");
+        screen.reject(row, error.with_help(hint))?;
     }
-    column.as_list_opt().cloned().map_or_else(|| json_lists(column, name), Ok)
+    column.as_list_opt().cloned().map_or_else(|| json_lists(&convert(column, &types::ANY)?, name, screen), Ok)
 }
 
-fn json_lists(column: &ArrayRef, name: &str) -> Result<ListArray> {
+fn json_lists(column: &ArrayRef, name: &str, screen: &mut Screen) -> Result<ListArray> {
     let (mut items, mut lengths) = (LargeBinaryBuilder::new(), Vec::with_capacity(column.len()));
-    for json in column.as_binary::<i64>().iter().flatten() {
-        let list: Vec<Option<&RawValue>> = serde_json::from_slice(json).map_err(|_| {
-            Error::data(format!("`{name}` holds {:.200}, which is not a list", String::from_utf8_lossy(json)))
+    for (row, json) in column.as_binary::<i64>().iter().map(|json| json.unwrap_or(b"[]")).enumerate() {
+        let list: Vec<Option<&RawValue>> = serde_json::from_slice(json).or_else(|_| {
+            let message = format!("`{name}` holds {:.200}, which is not a list", String::from_utf8_lossy(json));
+            screen.reject(row, Error::data(message)).map(|()| Vec::new())
         })?;
         lengths.push(list.len());
         items.extend(list.into_iter().map(|item| item.map(RawValue::get)));
@@ -139,13 +145,19 @@ fn json_lists(column: &ArrayRef, name: &str) -> Result<ListArray> {
     Ok(ListArray::try_new(item, OffsetBuffer::from_lengths(lengths), Arc::new(items.finish()), None)?)
 }
 
+impl Fallible for Explode {
+    fn error_output(&mut self) -> &mut ErrorOutput {
+        &mut self.errors
+    }
+}
+
 impl Transform for Explode {
     fn describe(&self) -> String {
         format!("explode {}", self.fields.join(if self.cross_product { " by " } else { " beside " }))
     }
 
     fn ports(&self) -> Vec<Port> {
-        vec![Port::main(self.shape.clone())]
+        self.errors.after([Port::main(self.shape.clone())])
     }
 
     fn prune(&mut self, outputs: &[Demand]) -> Result<Vec<Demand>> {
@@ -155,7 +167,7 @@ impl Transform for Explode {
             self.repeated.remove(name);
             needed.add(name, Use::Carried);
         }
-        Ok(vec![needed])
+        Ok(self.errors.prune(outputs, needed))
     }
 
     fn open(&self, _worker: Worker) -> Result<Box<dyn Operator>> {
@@ -165,7 +177,14 @@ impl Transform for Explode {
 
 impl Operator for Explode {
     fn push(&mut self, _input: usize, batch: RecordBatch, output: &mut dyn Output) -> Result<()> {
-        let lists = self.fields.iter().map(|name| lists(&batch, name)).collect::<Result<Vec<_>>>()?;
+        let mut screen = self.errors.screen(&batch);
+        let lists = self.fields.iter().map(|name| lists(&batch, name, &mut screen)).collect::<Result<Vec<_>>>()?;
+        screen.emit_rejected(output)?;
+        let passed = screen.passed(batch.clone())?;
+        if passed.num_rows() < batch.num_rows() {
+            // Items are taken in stretches, which must not run over those of a failed row.
+            return self.push(0, passed, output);
+        }
         let (mut runs, mut rows) = (Vec::new(), 0);
         for row in 0..batch.num_rows() {
             let mut left = 0..self.count(&lists, row)?;

@@ -5,19 +5,32 @@ use arrow::compute::FilterBuilder;
 use penstock_expr::Expr;
 use penstock_plan::{Demand, Operator, Output, Port, Result, Shape, Transform, Use, Worker};
 
+use super::{ErrorOutput, Fallible};
+
 /// Keeps the rows for which an expression is truthy.
 #[derive(Clone)]
 pub struct Filter {
     shape: Shape,
     keep: Expr,
     read: Demand,
+    errors: ErrorOutput,
 }
 
 impl Filter {
     /// A filter of `input`.
     pub fn new(input: &Shape, keep: Expr) -> Result<Self> {
         super::check_repeatable(input, &keep)?;
-        Ok(Self { shape: input.clone(), keep: keep.truthy(), read: Demand::default() })
+        Ok(Self { shape: input.clone(), keep: keep.truthy(), read: Demand::default(), errors: ErrorOutput::default() })
+    }
+}
+
+impl Fallible for Filter {
+    fn error_output(&mut self) -> &mut ErrorOutput {
+        &mut self.errors
+    }
+
+    fn can_fail(&self) -> bool {
+        self.keep.can_fail()
     }
 }
 
@@ -27,14 +40,14 @@ impl Transform for Filter {
     }
 
     fn ports(&self) -> Vec<Port> {
-        vec![Port::main(self.shape.clone())]
+        self.errors.after([Port::main(self.shape.clone())])
     }
 
     fn prune(&mut self, outputs: &[Demand]) -> Result<Vec<Demand>> {
         self.read = outputs[0].clone();
         let mut needed = self.read.clone();
         self.keep.add_to(&mut needed, Use::Computed);
-        Ok(vec![needed])
+        Ok(self.errors.prune(outputs, needed))
     }
 
     fn open(&self, _worker: Worker) -> Result<Box<dyn Operator>> {
@@ -44,7 +57,10 @@ impl Transform for Filter {
 
 impl Operator for Filter {
     fn push(&mut self, _input: usize, batch: RecordBatch, output: &mut dyn Output) -> Result<()> {
-        let keep = FilterBuilder::new(self.keep.evaluate(&batch)?.as_boolean()).optimize().build();
+        let mut screen = self.errors.screen(&batch);
+        // A row that fails gives null, and so is not kept.
+        let keep = FilterBuilder::new(screen.evaluate(&self.keep)?.as_boolean()).optimize().build();
+        screen.emit_rejected(output)?;
         if keep.count() == 0 {
             return Ok(());
         }

@@ -6,6 +6,8 @@ use arrow::array::RecordBatch;
 use penstock_plan::{Demand, Operator, Output, Port, Result, Shape, Transform, Worker};
 use penstock_values::Encoder;
 
+use super::{ErrorOutput, Fallible};
+
 /// The level that Beam would log at. Rows are shown at every level.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum LogLevel {
@@ -24,12 +26,13 @@ pub struct LogForTesting {
     shape: Shape,
     level: LogLevel,
     prefix: String,
+    errors: ErrorOutput,
 }
 
 impl LogForTesting {
     /// A log of `input`, with `prefix` before each row.
     pub fn new(input: &Shape, level: LogLevel, prefix: String) -> Result<Self> {
-        Ok(Self { shape: input.clone(), level, prefix })
+        Ok(Self { shape: input.clone(), level, prefix, errors: ErrorOutput::default() })
     }
 
     fn lines(&self, batch: &RecordBatch) -> Result<Vec<u8>> {
@@ -60,13 +63,23 @@ fn add_spaced(json: &[u8], out: &mut Vec<u8>) {
     }
 }
 
+impl Fallible for LogForTesting {
+    fn error_output(&mut self) -> &mut ErrorOutput {
+        &mut self.errors
+    }
+
+    fn can_fail(&self) -> bool {
+        false
+    }
+}
+
 impl Transform for LogForTesting {
     fn describe(&self) -> String {
         format!("log each row at the level {}", format!("{:?}", self.level).to_uppercase())
     }
 
     fn ports(&self) -> Vec<Port> {
-        vec![Port::main(self.shape.clone())]
+        self.errors.after([Port::main(self.shape.clone())])
     }
 
     fn prune(&mut self, outputs: &[Demand]) -> Result<Vec<Demand>> {

@@ -5,7 +5,9 @@ use std::collections::HashSet;
 use arrow::array::RecordBatch;
 use arrow::datatypes::Fields;
 use penstock_expr::Expr;
-use penstock_plan::{Demand, Error, Operator, Output, Port, Result, Shape, Transform, Worker, hidden, types};
+use penstock_plan::{Demand, Error, Operator, Output, Port, Result, Shape, Transform, Use, Worker, hidden, types};
+
+use super::{ErrorOutput, Fallible};
 
 /// Gives each row new fields, computed from its old ones.
 #[derive(Clone)]
@@ -15,6 +17,7 @@ pub struct MapToFields {
     /// The columns that pass through, hidden ones too.
     kept: Demand,
     description: String,
+    errors: ErrorOutput,
 }
 
 impl MapToFields {
@@ -36,8 +39,13 @@ impl MapToFields {
             }
         }
         let added = fields.iter().map(|(name, expr)| types::field(name, expr.data_type().clone()).into());
-        let shape = input.with_fields(kept().cloned().chain(added).collect::<Fields>());
-        Ok(Self { shape, description: describe(&fields, append), computed: fields, kept: Demand::default() })
+        let mut shape = input.with_fields(kept().cloned().chain(added).collect::<Fields>());
+        shape.time_column = input.time_column.as_ref().and_then(|time| {
+            let copy = || fields.iter().find(|(_, expr)| expr.as_column() == Some(time)).map(|(name, _)| name);
+            taken.get(time).copied().or_else(copy).cloned()
+        });
+        let (kept, errors) = Default::default();
+        Ok(Self { shape, description: describe(&fields, append), computed: fields, kept, errors })
     }
 }
 
@@ -51,25 +59,36 @@ fn describe(fields: &[(String, Expr)], append: bool) -> String {
     format!("{} {fields}", if append { "append" } else { "map to" })
 }
 
+impl Fallible for MapToFields {
+    fn error_output(&mut self) -> &mut ErrorOutput {
+        &mut self.errors
+    }
+
+    fn can_fail(&self) -> bool {
+        self.computed.iter().any(|(_, expr)| expr.can_fail())
+    }
+}
+
 impl Transform for MapToFields {
     fn describe(&self) -> String {
         self.description.clone()
     }
 
     fn ports(&self) -> Vec<Port> {
-        vec![Port::main(self.shape.clone())]
+        self.errors.after([Port::main(self.shape.clone())])
     }
 
     fn prune(&mut self, outputs: &[Demand]) -> Result<Vec<Demand>> {
         let read = &outputs[0];
-        self.computed.retain(|(name, _)| read.has(name));
+        // A field that nothing reads still says which output its row takes.
+        self.computed.retain(|(name, expr)| read.has(name) || (self.errors.is_declared() && expr.can_fail()));
         self.kept = read.clone();
         self.computed.iter().for_each(|(name, _)| self.kept.remove(name));
         let mut needed = self.kept.clone();
         for (name, expr) in &self.computed {
-            read.usage(name).into_iter().for_each(|usage| expr.add_to(&mut needed, usage));
+            expr.add_to(&mut needed, read.usage(name).unwrap_or(Use::Carried));
         }
-        Ok(vec![needed])
+        Ok(self.errors.prune(outputs, needed))
     }
 
     fn open(&self, _worker: Worker) -> Result<Box<dyn Operator>> {
@@ -79,17 +98,18 @@ impl Transform for MapToFields {
 
 impl Operator for MapToFields {
     fn push(&mut self, _input: usize, batch: RecordBatch, output: &mut dyn Output) -> Result<()> {
+        let mut screen = self.errors.screen(&batch);
         let mut columns: Vec<_> = self.kept.select(&batch).collect();
         for (name, expr) in &self.computed {
-            columns.push((name, expr.evaluate(&batch)?));
+            columns.push((name, screen.evaluate(expr)?));
         }
-        output.emit(0, hidden::batch(batch.num_rows(), columns)?)
+        screen.emit(hidden::batch(batch.num_rows(), columns)?, output)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use penstock_plan::{Hidden, Use};
+    use penstock_plan::Hidden;
     use serde_json::json;
 
     use super::super::testing::{demand, expr, input, retracting, run};

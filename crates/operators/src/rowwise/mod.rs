@@ -4,23 +4,34 @@
 
 mod assert_equal;
 mod changelog;
+mod errors;
 mod explode;
 mod filter;
 mod flatten;
 mod log;
 mod map;
 mod partition;
+mod reshuffle;
+mod strip;
 #[cfg(test)]
 mod testing;
+mod threshold;
+pub mod validate;
 
 pub use assert_equal::AssertEqual;
 pub use changelog::ToChangelog;
+pub(crate) use errors::Screen;
+pub use errors::{ErrorOutput, Fallible};
 pub use explode::Explode;
 pub use filter::Filter;
 pub use flatten::Flatten;
 pub use log::{LogForTesting, LogLevel};
 pub use map::MapToFields;
 pub use partition::Partition;
+pub use reshuffle::Reshuffle;
+pub use strip::StripErrorMetadata;
+pub use threshold::{Counted, Threshold};
+pub use validate::ValidateWithSchema;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;

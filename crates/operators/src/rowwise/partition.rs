@@ -7,6 +7,8 @@ use hashbrown::HashMap;
 use penstock_expr::Expr;
 use penstock_plan::{Demand, Error, Operator, Output, Port, Result, Shape, Transform, Use, Worker, types};
 
+use super::{ErrorOutput, Fallible};
+
 /// Sends each row to the output that an expression names.
 #[derive(Clone)]
 pub struct Partition {
@@ -16,10 +18,11 @@ pub struct Partition {
     port_of: HashMap<String, usize>,
     unknown: Option<usize>,
     read: Vec<Demand>,
+    errors: ErrorOutput,
 }
 
 impl Partition {
-    /// A row whose name is null or not among `outputs` goes to `unknown_output`, or else fails the job.
+    /// A row whose name is null or not among `outputs` goes to `unknown_output`, or else fails.
     pub fn new(input: &Shape, by: Expr, outputs: Vec<String>, unknown_output: Option<String>) -> Result<Self> {
         super::check_repeatable(input, &by)?;
         if !matches!(by.data_type(), &types::TEXT | &types::ANY | DataType::Null) {
@@ -40,7 +43,8 @@ impl Partition {
             return Err(Error::pipeline(format!("the output `{tag}` is listed twice")).about(tag));
         }
         let unknown = unknown_output.and_then(|tag| port_of.get(&tag).copied());
-        Ok(Self { shape: input.clone(), by: by.cast(&types::TEXT)?, tags, port_of, unknown, read: Vec::new() })
+        let (read, errors) = Default::default();
+        Ok(Self { shape: input.clone(), by: by.cast(&types::TEXT)?, tags, port_of, unknown, read, errors })
     }
 
     fn unlisted(&self, name: Option<&str>) -> Error {
@@ -50,21 +54,31 @@ impl Partition {
     }
 }
 
+impl Fallible for Partition {
+    fn error_output(&mut self) -> &mut ErrorOutput {
+        &mut self.errors
+    }
+
+    fn can_fail(&self) -> bool {
+        self.unknown.is_none() || self.by.can_fail()
+    }
+}
+
 impl Transform for Partition {
     fn describe(&self) -> String {
         format!("partition by {}", self.by)
     }
 
     fn ports(&self) -> Vec<Port> {
-        self.tags.iter().map(|tag| Port { tag: tag.clone(), ..Port::main(self.shape.clone()) }).collect()
+        self.errors.after(self.tags.iter().map(|tag| Port { tag: tag.clone(), ..Port::main(self.shape.clone()) }))
     }
 
     fn prune(&mut self, outputs: &[Demand]) -> Result<Vec<Demand>> {
-        self.read = outputs.to_vec();
+        self.read = outputs[..self.tags.len()].to_vec();
         let mut needed = Demand::default();
-        outputs.iter().for_each(|read| needed.extend(read));
+        self.read.iter().for_each(|read| needed.extend(read));
         self.by.add_to(&mut needed, Use::Carried);
-        Ok(vec![needed])
+        Ok(self.errors.prune(outputs, needed))
     }
 
     fn open(&self, _worker: Worker) -> Result<Box<dyn Operator>> {
@@ -75,10 +89,15 @@ impl Transform for Partition {
 impl Operator for Partition {
     fn push(&mut self, _input: usize, batch: RecordBatch, output: &mut dyn Output) -> Result<()> {
         let mut rows_of = vec![Vec::new(); self.tags.len()];
-        for (row, name) in self.by.evaluate(&batch)?.as_string_view().iter().enumerate() {
-            let port = name.and_then(|name| self.port_of.get(name).copied()).or(self.unknown);
-            rows_of[port.ok_or_else(|| self.unlisted(name))?].push(row as u32);
+        let mut screen = self.errors.screen(&batch);
+        for (row, name) in screen.evaluate(&self.by)?.as_string_view().iter().enumerate() {
+            match name.and_then(|name| self.port_of.get(name).copied()).or(self.unknown) {
+                _ if name.is_none() && screen.has_failed(row) => {}
+                Some(port) => rows_of[port].push(row as u32),
+                None => screen.reject(row, self.unlisted(name))?,
+            }
         }
+        screen.emit_rejected(output)?;
         for (port, rows) in rows_of.into_iter().enumerate().filter(|(_, rows)| !rows.is_empty()) {
             let rows = UInt32Array::from(rows);
             let part = super::rearranged(&batch, &self.read[port], rows.len(), |column| Ok(take(column, &rows, None)?));

@@ -10,9 +10,12 @@ use penstock_plan::{
 };
 use penstock_values::{can_be_event_time, event_times};
 
+use crate::rowwise::{ErrorOutput, Fallible, Screen};
 use crate::tagged;
 
 const NEWEST: &str = "newest time";
+/// Marks error rows on their way through the exchange.
+const REJECTED: &str = "rejected";
 
 /// Stamps each row with the value of an expression.
 pub struct AssignTimestamps {
@@ -21,6 +24,7 @@ pub struct AssignTimestamps {
     max_delay: Option<Micros>,
     output: Shape,
     wanted: Demand,
+    errors: ErrorOutput,
 }
 
 impl AssignTimestamps {
@@ -41,19 +45,27 @@ impl AssignTimestamps {
             Flow::Stream => max_delay,
             Flow::Unbounded => max_delay.or(Some(0)),
         };
-        let output = Shape { timed: true, in_windows: false, in_panes: false, ..input.clone() };
-        Ok(Self { timestamp, max_delay, output, wanted: Demand::default() })
+        let time_column = timestamp.as_column().map(String::from);
+        let output = Shape { timed: true, time_column, in_windows: false, in_panes: false, ..input.clone() };
+        Ok(Self { timestamp, max_delay, output, wanted: Demand::default(), errors: ErrorOutput::default() })
     }
 
     fn stamper(&self, port: usize) -> Box<dyn Operator> {
         Box::new(Stamper {
             timestamp: self.timestamp.clone(),
             wanted: self.wanted.clone(),
+            errors: self.errors.clone(),
             port,
             retracts: self.output.retracts,
             estimator: self.max_delay.map(WatermarkEstimator::new),
             step_times: Vec::new(),
         })
+    }
+}
+
+impl Fallible for AssignTimestamps {
+    fn error_output(&mut self) -> &mut ErrorOutput {
+        &mut self.errors
     }
 }
 
@@ -64,7 +76,7 @@ impl Transform for AssignTimestamps {
     }
 
     fn ports(&self) -> Vec<Port> {
-        vec![Port::main(self.output.clone())]
+        self.errors.after([Port::main(self.output.clone())])
     }
 
     fn prune(&mut self, outputs: &[Demand]) -> Result<Vec<Demand>> {
@@ -72,7 +84,7 @@ impl Transform for AssignTimestamps {
         self.wanted.remove(Hidden::Time.name());
         let mut demand = self.wanted.clone();
         self.timestamp.add_to(&mut demand, Use::Computed);
-        Ok(vec![demand])
+        Ok(self.errors.prune(outputs, demand))
     }
 
     fn open(&self, _: Worker) -> Result<Box<dyn Operator>> {
@@ -93,6 +105,7 @@ impl Transform for AssignTimestamps {
 struct Stamper {
     timestamp: Expr,
     wanted: Demand,
+    errors: ErrorOutput,
     port: usize,
     retracts: bool,
     estimator: Option<WatermarkEstimator>,
@@ -100,18 +113,37 @@ struct Stamper {
     step_times: Vec<ArrayRef>,
 }
 
+impl Stamper {
+    /// Each row's time. That of a row that fails means nothing.
+    fn times(&self, screen: &mut Screen) -> Result<Vec<Micros>> {
+        let values = screen.evaluate(&self.timestamp)?;
+        let one = |row| match event_times(&values.slice(row, 1), None) {
+            Ok(times) => Ok(times[0]),
+            Err(bad) => {
+                let error = Error::data(format!("`{}` gives no event time: {}", self.timestamp, bad.problem));
+                let hint = "filter such rows out first, or parse them as in `to_timestamp(day, '%d/%m/%Y')`";
+                screen.reject(row, error.with_help(hint)).map(|()| BEGINNING)
+            }
+        };
+        event_times(&values, None).or_else(|_| (0..values.len()).map(one).collect())
+    }
+}
+
 impl Operator for Stamper {
     fn push(&mut self, _: usize, batch: RecordBatch, output: &mut dyn Output) -> Result<()> {
-        let times = event_times(&self.timestamp.evaluate(&batch)?, None).map_err(|bad| {
-            let error = Error::data(format!("`{}` gives no event time: {}", self.timestamp, bad.problem));
-            error.with_help("filter such rows out first, or parse them as in `to_timestamp(day, '%d/%m/%Y')`")
-        })?;
-        let times = hidden::instants(times);
-        self.step_times.extend(self.estimator.map(|_| times.clone()));
-        output.emit(
-            self.port,
-            hidden::batch(batch.num_rows(), self.wanted.select(&batch).chain([(Hidden::Time.name(), times)]))?,
-        )
+        let mut screen = self.errors.screen(&batch);
+        let times = hidden::instants(self.times(&mut screen)?);
+        match screen.rejected()? {
+            Some((_, rows)) if self.estimator.is_some() => output.emit(self.port, tagged::tag(rows, REJECTED)?)?,
+            Some((port, rows)) => output.emit(port, rows)?,
+            None => {}
+        }
+        let columns = self.wanted.select(&batch).chain([(Hidden::Time.name(), times)]);
+        let stamped = screen.passed(hidden::batch(batch.num_rows(), columns)?)?;
+        if self.estimator.is_some() {
+            self.step_times.push(Hidden::Time.of(&stamped)?.clone());
+        }
+        output.emit(self.port, stamped)
     }
 
     fn advance(&mut self, progress: Progress, _: &mut dyn Output) -> Result<Progress> {
@@ -148,7 +180,11 @@ struct Adopter {
 
 impl Operator for Adopter {
     fn push(&mut self, _: usize, batch: RecordBatch, output: &mut dyn Output) -> Result<()> {
-        output.emit(0, batch)
+        if tagged::kind(&batch) != REJECTED {
+            return output.emit(0, batch);
+        }
+        let names = batch.schema_ref().fields().iter().map(|field| field.name());
+        output.emit(1, hidden::batch(batch.num_rows(), names.zip(batch.columns().to_vec()))?)
     }
 
     fn advance(&mut self, progress: Progress, _: &mut dyn Output) -> Result<Progress> {

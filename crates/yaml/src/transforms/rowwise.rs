@@ -1,12 +1,15 @@
 //! Transforms that look at one row at a time.
 
 use penstock_operators::rowwise::{
-    AssertEqual, Explode, Filter, Flatten, LogForTesting, LogLevel, MapToFields, Partition, ToChangelog,
+    AssertEqual, Explode, Filter, Flatten, LogForTesting, LogLevel, MapToFields, Partition, Reshuffle,
+    StripErrorMetadata, ToChangelog, ValidateWithSchema,
 };
 use penstock_plan::{Result, Shape, Transform};
 
-use super::{Build, LANGUAGE, TransformType, names_under, optional, required};
+use super::{Build, ERROR_HANDLING, LANGUAGE, TransformType, names_under, optional, required};
+use crate::errors::handling_errors;
 use crate::expression::Compiler;
+use crate::parse::map_or_its_text;
 use crate::tree::Node;
 
 const LEVELS: &[(&str, LogLevel)] = &[("INFO", LogLevel::Info), ("ERROR", LogLevel::Error), ("DEBUG", LogLevel::Debug)];
@@ -19,6 +22,7 @@ pub const TYPES: &[TransformType] = &[
             required("fields", "a map from each new field's name to its expression"),
             optional("append", "whether to keep the input's fields too"),
             optional("drop", "the input's fields to leave out, with `append`"),
+            ERROR_HANDLING,
             LANGUAGE,
         ]],
         build: Build::Transform(map_to_fields),
@@ -26,9 +30,10 @@ pub const TYPES: &[TransformType] = &[
     TransformType {
         name: "Filter",
         summary: "Keeps the rows that match.",
-        key_sets: &[&[required("keep", "an expression that is true of the rows to keep"), LANGUAGE]],
+        key_sets: &[&[required("keep", "an expression that is true of the rows to keep"), ERROR_HANDLING, LANGUAGE]],
         build: Build::Transform(|config, shape| {
-            Ok(Box::new(Filter::new(shape, Compiler::new(config, shape)?.predicate(config.require("keep")?)?)?))
+            let keep = Compiler::new(config, shape)?.predicate(config.require("keep")?)?;
+            handling_errors(Filter::new(shape, keep)?, config, shape)
         }),
     },
     TransformType {
@@ -37,10 +42,11 @@ pub const TYPES: &[TransformType] = &[
         key_sets: &[&[
             required("fields", "the name of a list field, or several"),
             optional("cross_product", "whether several lists are crossed or zipped"),
+            ERROR_HANDLING,
         ]],
         build: Build::Transform(|config, shape| {
             let cross_product = config.read("cross_product", Node::boolean)?;
-            Ok(Box::new(Explode::new(shape, &names_under(config, "fields")?, cross_product)?))
+            handling_errors(Explode::new(shape, &names_under(config, "fields")?, cross_product)?, config, shape)
         }),
     },
     TransformType {
@@ -56,12 +62,36 @@ pub const TYPES: &[TransformType] = &[
             required("by", "an expression that gives an output's name"),
             required("outputs", "a list of the outputs' names"),
             optional("unknown_output", "the output for the other rows"),
+            ERROR_HANDLING,
             LANGUAGE,
         ]],
         build: Build::Transform(|config, shape| {
             let by = Compiler::new(config, shape)?.value(config.require("by")?)?;
             let unknown_output = config.read("unknown_output", Node::string)?;
-            Ok(Box::new(Partition::new(shape, by, names_under(config, "outputs")?, unknown_output)?))
+            handling_errors(Partition::new(shape, by, names_under(config, "outputs")?, unknown_output)?, config, shape)
+        }),
+    },
+    TransformType {
+        name: "ValidateWithSchema",
+        summary: "Fails each row that does not match a JSON schema.",
+        key_sets: &[&[required("schema", "a JSON schema of the rows"), ERROR_HANDLING]],
+        build: Build::Transform(|config, shape| {
+            let schema = map_or_its_text(config.require("schema")?)?.to_json()?;
+            handling_errors(ValidateWithSchema::new(shape, schema)?, config, shape)
+        }),
+    },
+    TransformType {
+        name: "StripErrorMetadata",
+        summary: "Turns the rows of an error output back into the rows that failed.",
+        key_sets: &[],
+        build: Build::Transform(|_, shape| Ok(Box::new(StripErrorMetadata::new(shape)?))),
+    },
+    TransformType {
+        name: "Reshuffle",
+        summary: "Spreads the rows evenly over the workers.",
+        key_sets: &[&[optional("num_buckets", "the most workers to spread them over")]],
+        build: Build::Transform(|config, shape| {
+            Ok(Box::new(Reshuffle::new(shape, config.read("num_buckets", Node::positive_count)?)))
         }),
     },
     TransformType {
@@ -73,10 +103,15 @@ pub const TYPES: &[TransformType] = &[
     TransformType {
         name: "LogForTesting",
         summary: "Prints each row on standard error, and passes it on.",
-        key_sets: &[&[optional("level", "`INFO`, `ERROR` or `DEBUG`"), optional("prefix", "text before each row")]],
+        key_sets: &[&[
+            optional("level", "`INFO`, `ERROR` or `DEBUG`"),
+            optional("prefix", "text before each row"),
+            ERROR_HANDLING,
+        ]],
         build: Build::Transform(|config, shape| {
             let level = config.read("level", |level| level.choice("level", LEVELS))?.unwrap_or(LogLevel::Info);
-            Ok(Box::new(LogForTesting::new(shape, level, config.read("prefix", Node::string)?.unwrap_or_default())?))
+            let prefix = config.read("prefix", Node::string)?.unwrap_or_default();
+            handling_errors(LogForTesting::new(shape, level, prefix)?, config, shape)
         }),
     },
     TransformType {
@@ -95,5 +130,5 @@ fn map_to_fields(config: &Node, shape: &Shape) -> Result<Box<dyn Transform>> {
     let fields =
         entries.map(|entry| Ok((entry.key.to_string(), compiler.value(&entry.node)?))).collect::<Result<_>>()?;
     let append = config.read("append", Node::boolean)?.unwrap_or(false);
-    Ok(Box::new(MapToFields::new(shape, fields, append, &names_under(config, "drop")?)?))
+    handling_errors(MapToFields::new(shape, fields, append, &names_under(config, "drop")?)?, config, shape)
 }

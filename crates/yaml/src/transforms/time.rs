@@ -3,7 +3,8 @@
 use penstock_operators::time::{AssignTimestamps, ExtractWindowingInfo, WindowInto};
 use penstock_plan::Result;
 
-use super::{Build, LANGUAGE, TransformType, optional, required};
+use super::{Build, ERROR_HANDLING, LANGUAGE, TransformType, optional, required};
+use crate::errors::handling_errors;
 use crate::expression::Compiler;
 use crate::tree::Node;
 use crate::windowing::{length, windowing};
@@ -16,10 +17,11 @@ pub const TYPES: &[TransformType] = &[
             required("timestamp", "an expression that gives a timestamp, epoch seconds or date-time text"),
             optional("max_delay", "how far the watermark of a stream stays behind the newest row"),
             LANGUAGE,
+            ERROR_HANDLING,
         ]],
         build: Build::Transform(|config, shape| {
             let timestamp = Compiler::new(config, shape)?.value(config.require("timestamp")?)?;
-            Ok(Box::new(AssignTimestamps::new(shape, timestamp, config.read("max_delay", length)?)?))
+            handling_errors(AssignTimestamps::new(shape, timestamp, config.read("max_delay", length)?)?, config, shape)
         }),
     },
     TransformType {
