@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
-from .processes import install, note, quoted, sql
+from .processes import install, note, output_of, quoted, sql
 
 # Each file spans the whole day, like a partition of a topic.
 PARTITIONS = 4
@@ -60,6 +60,14 @@ def requests_csv(folder: Path, rows: int) -> None:
 
 def requests_json(folder: Path, rows: int) -> None:
     _write_partitions(folder, rows, _request_columns(rows), "json", "FORMAT json")
+
+
+def requests_table(folder: Path, rows: int) -> None:
+    """A Delta table, as the `deltalake` package writes it."""
+    with tempfile.TemporaryDirectory(dir=folder.parent) as plain:
+        _write_partitions(Path(plain), rows, _request_columns(rows), "parquet", "FORMAT parquet")
+        program = "import polars, sys; polars.read_parquet(sys.argv[1]).write_delta(sys.argv[2])"
+        output_of([sys.executable, "-c", program, plain, folder])
 
 
 def words(folder: Path, rows: int) -> None:

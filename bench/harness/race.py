@@ -78,7 +78,8 @@ def _run(entrant: Entrant, scratch: Path) -> Cost:
 
 def _rows(workload: Workload, entrant: Entrant) -> str:
     """SQL for an entrant's rows in a common form, each with a weight: 1, or -1 for a retraction."""
-    files = quoted(entrant.output / "*")
+    # Some writers put a table's files in folders.
+    files = quoted(entrant.output / ("**/*.parquet" if workload.job.endswith("_to_table") else "*"))
     header = f"header = false, names = {list(workload.columns)}" if entrant.name == "flink" else "header = true"
     table = (
         f"read_parquet({files})" if workload.parquet else f"read_csv({files}, {header}, all_varchar = true, sep = ',')"

@@ -49,6 +49,7 @@ def _retracting(early: str) -> Workload:
 
 
 ETL_COLUMNS = {"seen": "TIMESTAMP", "visitor": "BIGINT", "page": "VARCHAR", "took_s": "DOUBLE", "sent": "BIGINT"}
+PAGE_COLUMNS = {"page": "VARCHAR", "requests": "BIGINT", "sent": "BIGINT"}
 FLIGHTS_COLUMNS = {"origin": "VARCHAR", "year": "BIGINT", "month": "BIGINT", "day": "BIGINT", "delay": "DOUBLE"}
 ETL = Workload("etl", "etl", inputs.requests_csv, ETL_COLUMNS, parquet=True)
 FIXED = _windowed("fixed", "ReadFromJson", "page", "type: fixed, size: 1m")
@@ -65,6 +66,8 @@ WORKLOADS = {
     "sessions-stream": _streamed(_sessions()),
     "sessions-early": _retracting("{period: 100ms}"),
     "sessions-eager": _retracting("{count: 1}"),
+    "delta-write": replace(ETL, job="etl_to_table", pipeline="delta-write", peers=("polars",)),
+    "delta-read": Workload("table_totals", "delta-read", inputs.requests_table, PAGE_COLUMNS, peers=("polars",)),
     "startup": replace(ETL, rows=10),
     "flights": Workload("flights", "flights", inputs.flights, FLIGHTS_COLUMNS, peers=("duckdb",), rows=336_776),
 }

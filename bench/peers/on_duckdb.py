@@ -42,12 +42,17 @@ QUERIES = {
         SELECT visitor, opened, count(*) AS requests, sum(sent)::BIGINT AS sent
         FROM (SELECT visitor, sent, max(opens) OVER (PARTITION BY visitor ORDER BY seen) AS opened FROM marked)
         GROUP BY ALL""",
+    # A table of one version has no other Parquet files than its own.
+    "table_totals": """
+        SELECT page, count(*) AS requests, sum(sent)::BIGINT AS sent
+        FROM read_parquet($input || '*/*.parquet') GROUP BY ALL""",
     "flights": """
         SELECT origin, year, month, day, avg(dep_delay) AS delay FROM read_csv($input, nullstr = 'NA') GROUP BY ALL""",
 }
 
 
 def main(job: str, source: str, output: str) -> None:
+    job = job.removesuffix("_to_table")
     database = duckdb.connect(config={"preserve_insertion_order": False})
     database.execute("SET enable_progress_bar = false")
     # A file for each thread, as Penstock writes, spares it a lock.

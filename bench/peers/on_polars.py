@@ -64,12 +64,18 @@ def sessions(files: str) -> pl.LazyFrame:
     return numbered.group_by("session").agg(visitor.first(), opened=seen.first(), **TOTALS).drop("session")
 
 
-JOBS = {job.__name__: job for job in (etl, wordcount, fixed, sliding, sessions)}
+def table_totals(files: str) -> pl.LazyFrame:
+    return pl.scan_delta(files.removesuffix("/*")).group_by("page").agg(**TOTALS)
+
+
+JOBS = {job.__name__: job for job in (etl, wordcount, fixed, sliding, sessions, table_totals)}
 
 
 def main(job: str, source: str, output: str) -> None:
-    rows = JOBS[job](f"{source}/*")
-    if job == "etl":
+    rows = JOBS[job.removesuffix("_to_table")](f"{source}/*")
+    if job == "etl_to_table":
+        rows.with_columns(pl.col("seen").cast(pl.Datetime("us", "UTC"))).sink_delta(output)
+    elif job == "etl":
         rows.sink_parquet(f"{output}/rows", compression="snappy", maintain_order=False)
     else:
         rows.sink_csv(f"{output}/rows", maintain_order=False)

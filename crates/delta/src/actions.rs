@@ -13,6 +13,12 @@ use serde_json::{Map, Value, json};
 /// The value of each partition column, as text.
 pub type PartitionValues = BTreeMap<String, Option<String>>;
 
+/// What writers note about a file for themselves.
+pub type Tags = BTreeMap<String, Option<String>>;
+
+/// The protocol reads an empty partition value as null. With this tag, we at least get back what we wrote.
+const EMPTY_IS_TEXT: &str = "penstock.emptyIsText";
+
 /// A file of rows, as the log describes it. Checkpoints hold it too.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -23,9 +29,24 @@ pub struct DataFile {
     pub size: u64,
     pub modification_time: i64,
     pub stats: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tags: Option<Tags>,
 }
 
 impl DataFile {
+    /// A file that has yet to be written.
+    pub fn new(path: String, partition_values: PartitionValues) -> Self {
+        let has_empty_text = partition_values.values().flatten().any(String::is_empty);
+        let tags = has_empty_text.then(|| [(EMPTY_IS_TEXT.into(), Some("true".into()))].into());
+        Self { path, partition_values, tags, ..Self::default() }
+    }
+
+    /// Its value of a partition column, unless that is null.
+    pub fn partition_text(&self, column: &str) -> Option<&str> {
+        let empty_is_text = || self.tags.as_ref().is_some_and(|tags| tags.contains_key(EMPTY_IS_TEXT));
+        self.partition_values.get(column)?.as_deref().filter(|text| !text.is_empty() || empty_is_text())
+    }
+
     /// Its name within the table's folder.
     pub fn name(&self) -> Cow<'_, str> {
         percent_decode_str(&self.path).decode_utf8_lossy()

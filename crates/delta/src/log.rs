@@ -19,7 +19,7 @@ use penstock_store::block_on;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::actions::{DataFile, Entry, Metadata, PartitionValues, recast};
+use crate::actions::{DataFile, Entry, Metadata, PartitionValues, Tags, recast};
 use crate::features;
 use crate::location::{LOG, Location};
 use crate::schema::Columns;
@@ -64,6 +64,7 @@ struct Listed {
 #[serde(rename_all = "camelCase")]
 struct Constants {
     partition_values: Option<PartitionValues>,
+    tags: Option<Tags>,
 }
 
 /// The name of a version's entry within the log.
@@ -141,8 +142,8 @@ impl Table {
                 if listed.deletion_vector.is_some() {
                     return Err(features::deletion_vectors(&self.location));
                 }
-                let partition_values = listed.file_constant_values.partition_values.unwrap_or_default();
-                files.push(DataFile { partition_values, ..listed.file });
+                let Constants { partition_values, tags } = listed.file_constant_values;
+                files.push(DataFile { partition_values: partition_values.unwrap_or_default(), tags, ..listed.file });
             }
         }
         files.sort_by(|one, other| (one.modification_time, &one.path).cmp(&(other.modification_time, &other.path)));

@@ -126,10 +126,9 @@ impl Scan {
     }
 }
 
-/// A file's one value of a partition column; or null, for any other column. The protocol reads empty text as null.
+/// A file's one value of a partition column; or null, for any other column.
 pub fn partition_value(file: &DataFile, field: &Field) -> Result<ArrayRef> {
-    let text = file.partition_values.get(field.name()).and_then(Option::as_deref).filter(|text| !text.is_empty());
-    let Some(text) = text else { return Ok(new_null_array(field.data_type(), 1)) };
+    let Some(text) = file.partition_text(field.name()) else { return Ok(new_null_array(field.data_type(), 1)) };
     if *field.data_type() == types::BYTES {
         return Err(Error::pipeline(format!(
             "the partition column `{}` holds bytes, which is not supported",

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use arrow::array::{ArrayRef, RecordBatch};
-use penstock_plan::{Attempt, Commit, Demand, Error, Flow, Result, Shape, Sink, Staged, Worker, Writer, hidden};
+use arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use arrow::datatypes::{DataType, Fields};
+use penstock_plan::{Attempt, Commit, Demand, Error, Flow, Result, Shape, Sink, Staged, Worker, Writer, hidden, types};
 use penstock_values::convert;
 
 use crate::commit::Committer;
@@ -44,6 +45,8 @@ pub struct DeltaSink {
     table: Arc<Table>,
     mode: WriteMode,
     flow: Flow,
+    /// There is no table, and the input shows no types. One made with no rows would only clash with later input.
+    is_shapeless: bool,
     plan: Arc<WritePlan>,
     /// Once the run has started.
     run: Option<(Arc<Run>, Mutex<Committer>)>,
@@ -100,7 +103,15 @@ impl DeltaSink {
             }
         }
         let plan = WritePlan::new(&table, state.as_ref(), shape, &options)?;
-        Ok(Self { table: Arc::new(table), mode: options.mode, flow: job, plan: Arc::new(plan), run: None })
+        let is_shapeless = state.is_none() && shape.fields.iter().all(|field| field.data_type().is_null());
+        Ok(Self {
+            table: Arc::new(table),
+            is_shapeless,
+            mode: options.mode,
+            flow: job,
+            plan: Arc::new(plan),
+            run: None,
+        })
     }
 
     fn run(&self) -> Result<&(Arc<Run>, Mutex<Committer>)> {
@@ -111,6 +122,13 @@ impl DeltaSink {
 impl WritePlan {
     fn new(table: &Table, state: Option<&State>, shape: &Shape, options: &DeltaWriteOptions) -> Result<Self> {
         let mut all = state.map(|state| state.columns.clone()).unwrap_or_default();
+        // Empty input shows no columns, and so is taken to have the table's.
+        let presumed: Fields = all.fields.iter().map(|column| types::field(&column.name, DataType::Null)).collect();
+        let shape = &shape.with_fields(if shape.fields.is_empty() { presumed } else { shape.fields.clone() });
+        if shape.fields.is_empty() {
+            let error = Error::pipeline("its input has no columns to make a table of");
+            return Err(error.with_help("if the input may be empty, give its reader a `schema`"));
+        }
         let columns = all.admit(&schema::canonical(&shape.fields), Fit::Convertible)?;
         let fields = columns.stored()?;
         let key = resolve(shape, &columns, &options.key)?;
@@ -133,10 +151,9 @@ impl WritePlan {
     fn convert(&self, batch: &RecordBatch) -> Result<Vec<(String, ArrayRef)>> {
         let places = self.names.iter().zip(&self.columns.fields).zip(&self.layout.fields);
         let columns = places.map(|((name, column), field)| {
-            let values = convert(hidden::column(batch, name)?, field.data_type());
+            let absent = || Ok(new_null_array(field.data_type(), batch.num_rows()));
+            let values = batch.column_by_name(name).map_or_else(absent, |values| convert(values, field.data_type()));
             let values = values.map_err(|error| error.within(format_args!("column `{name}`")))?;
-            let values =
-                if self.partition_by.contains(&column.name) { write::without_empty_text(values)? } else { values };
             if !column.nullable && values.null_count() > 0 {
                 let error = Error::data(format!("the table's column `{name}` is NOT NULL, and a row has null there"));
                 return Err(error.with_help("filter such rows out, or give them a value"));
@@ -215,7 +232,7 @@ impl Sink for DeltaSink {
         let sealed = std::mem::take(&mut lock(desk).sealed);
         // A job's first commit creates or empties the table even if it has no rows.
         let is_first = round == Round::first_of(attempt.epoch) && !attempt.is_resumed;
-        if sealed.is_empty() && !is_first {
+        if sealed.is_empty() && (!is_first || self.is_shapeless) {
             return Ok(Staged::default());
         }
         let durable = write::make_durable(sealed)?;

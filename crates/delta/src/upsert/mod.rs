@@ -19,7 +19,6 @@ use arrow::row::{RowConverter, Rows, SortField};
 use foldhash::HashSet;
 use foldhash::quality::{FixedState, RandomState};
 use penstock_plan::{Error, Result, hidden};
-use serde_json::Value;
 
 use ranking::{MAJOR, MINOR, RETRACTION, TIEBREAK};
 pub use ranking::{Ranking, change_fields};
@@ -30,7 +29,7 @@ use crate::history::difference;
 use crate::location::Location;
 use crate::parallel;
 use crate::scan::Scan;
-use crate::write::{Files, Layout, Pending};
+use crate::write::{Files, Layout, Pending, Statistics};
 
 /// Up to this many changes, the table's rows are checked against their keys before they become records.
 const MOST_KEYS_HELD: u64 = 1 << 20;
@@ -98,7 +97,13 @@ impl Upsert<'_> {
             seeds: digester.seeds.clone(),
         };
         let is_few = rows <= MOST_KEYS_HELD;
-        let buckets = Buckets::new(rows + if is_few { 0 } else { stored.iter().map(|file| rows_of(file)).sum() });
+        let buckets = Buckets::new(
+            rows + if is_few {
+                0
+            } else {
+                stored.iter().map(|file| Statistics::of(file).rows().unwrap_or(file.size)).sum()
+            },
+        );
         let read_changes = |(file, place): (&&DataFile, u32)| {
             let mut keys = Vec::new();
             let rows = self.each_batch(file, &of_changes.columns(&ranking::fields()), |batch, first_row| {
@@ -225,10 +230,4 @@ fn converter(fields: &Fields) -> Result<RowConverter> {
 fn as_bytes(batch: &RecordBatch, fields: &Fields) -> Result<Rows> {
     let columns = fields.iter().map(|field| hidden::column(batch, field.name()).cloned());
     Ok(converter(fields)?.convert_columns(&columns.collect::<Result<Vec<_>>>()?)?)
-}
-
-/// How many rows a file has; or, with no statistics, as many as it has bytes.
-fn rows_of(file: &DataFile) -> u64 {
-    let statistics = file.stats.as_deref().and_then(|text| serde_json::from_str::<Value>(text).ok());
-    statistics.and_then(|statistics| statistics["numRecords"].as_u64()).unwrap_or(file.size)
 }

@@ -101,11 +101,7 @@ impl OpenFile {
         };
         let (path, copy) = create().map_err(location.io_error("write", &name))?;
         // Every other character of the name may stand in a URI as it is.
-        let file = DataFile {
-            path: name.replace('%', "%25"),
-            partition_values: partition.values.clone(),
-            ..DataFile::default()
-        };
+        let file = DataFile::new(name.replace('%', "%25"), partition.values.clone());
         let pending = Pending { file, location: location.clone(), copy, is_durable: false, is_kept: false.into() };
         let writer = ArrowWriter::try_new_with_options(
             Appender { path, file: None },

@@ -20,7 +20,7 @@ use penstock_plan::{BATCH_ROWS, Error, Result};
 use file::OpenFile;
 pub use file::Pending;
 use partition::Partition;
-pub use partition::{check_partition_column, without_empty_text};
+pub use partition::check_partition_column;
 pub use statistics::Statistics;
 
 use crate::location::Location;

@@ -1,7 +1,6 @@
 //! The values of partition columns: as the log has them, and in the names of folders.
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
-use arrow::compute::nullif;
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use penstock_plan::{Error, Result, types};
@@ -60,13 +59,5 @@ pub fn check_partition_column(field: &Field) -> Result<()> {
                 Error::pipeline(format!("can't partition by `{}`, which is {}", field.name(), types::name(other)));
             Err(error.with_help("use text, an integer, a boolean, a date or a timestamp").about(field.name()))
         }
-    }
-}
-
-/// Makes empty text null, as the protocol has it in a partition column.
-pub fn without_empty_text(column: ArrayRef) -> Result<ArrayRef> {
-    match column.as_string_view_opt().filter(|texts| texts.lengths().any(|length| length == 0)) {
-        Some(texts) => Ok(nullif(&column, &BooleanArray::from_unary(texts, str::is_empty))?),
-        None => Ok(column),
     }
 }

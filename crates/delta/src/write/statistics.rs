@@ -21,7 +21,7 @@ const EXACT_DIGITS: u8 = 15;
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct Recorded {
-    num_records: i64,
+    num_records: Option<u64>,
     min_values: Map<String, Value>,
     max_values: Map<String, Value>,
     null_count: Map<String, Value>,
@@ -29,7 +29,8 @@ struct Recorded {
 
 /// The statistics of a file that was just written, from its footer.
 pub fn describe(schema: &Schema, footer: &ParquetMetaData) -> String {
-    let mut recorded = Recorded { num_records: footer.file_metadata().num_rows(), ..Recorded::default() };
+    let mut recorded =
+        Recorded { num_records: footer.file_metadata().num_rows().try_into().ok(), ..Recorded::default() };
     for field in schema.fields().iter().take(INDEXED_COLUMNS).filter(|field| !field.data_type().is_nested()) {
         let Ok(column) = StatisticsConverter::try_new(field.name(), schema, footer.file_metadata().schema_descr())
         else {
@@ -77,6 +78,10 @@ impl<'a> Statistics<'a> {
         Self { file, recorded }
     }
 
+    pub fn rows(&self) -> Option<u64> {
+        self.recorded.num_records
+    }
+
     /// A column's least and greatest value. Other writers cut text short, and times to the millisecond.
     pub fn bounds(&self, field: &Field) -> Option<(ArrayRef, ArrayRef)> {
         if self.file.partition_values.contains_key(field.name()) {
@@ -93,7 +98,7 @@ impl<'a> Statistics<'a> {
 
     pub fn may_have_null(&self, field: &Field) -> bool {
         match self.file.partition_values.get(field.name()) {
-            Some(value) => value.as_deref().is_none_or(str::is_empty),
+            Some(_) => self.file.partition_text(field.name()).is_none(),
             None => self.recorded.null_count.get(field.name()).and_then(Value::as_u64) != Some(0),
         }
     }
