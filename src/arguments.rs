@@ -6,22 +6,25 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::error::{ContextKind, ErrorKind};
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use penstock_model::duration;
 use penstock_runtime::{Checkpoints, Settings};
+use serde::{Deserialize, Serialize};
 
 use crate::table::TableCommand;
+use crate::testing::TestArguments;
 use crate::variables::{self, VariableArguments};
+use crate::worker::{self, WorkerArguments};
 
 /// The most threads that a job may use.
-const MAX_WORKERS: u16 = 256;
+pub const MAX_WORKERS: u16 = 256;
 /// Below this, a size has surely lost its unit.
 const MIN_MEMORY: usize = 1_000_000;
 const CHECKPOINTS: &str = "Checkpoints";
 
 /// Commands and flags that are refused by name, since the nearest one would be a poor guess.
-const UNSUPPORTED: &str = "test sql template profile worker serve job pipeline topic \
-    --cluster --local-cloud --sample";
+const UNSUPPORTED: &str = "sql template profile serve job pipeline topic \
+    --local-cloud --sample";
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -31,7 +34,7 @@ Examples:
 
 Exit status: 0 done, 1 the job failed, 2 the pipeline or the call is wrong.";
 
-/// Runs Apache Beam YAML pipelines, as a batch or as a stream, on all the cores of this machine
+/// Runs Apache Beam YAML pipelines, as a batch or as a stream, on this machine or a cluster
 #[derive(Parser)]
 #[command(name = "penstock", version, after_help = AFTER_HELP)]
 struct CommandLine {
@@ -48,9 +51,20 @@ pub enum Command {
     Check(PipelineArguments),
     /// Print the optimised plan, with each step's columns
     Explain(PipelineArguments),
+    /// Run the `tests:` block of a pipeline, on mocked rows and with no sinks
+    Test(TestArguments),
+    /// Print a JSON Schema of the pipeline language, for editors
+    Schema,
+    /// Print a shell's script that completes commands and flags
+    Completions {
+        /// The shell that it is for
+        shell: clap_complete::Shell,
+    },
     /// List the versions of a Delta table, roll it back, or compact it
     #[command(subcommand)]
     Table(TableCommand),
+    /// Lend this machine to a cluster, whose secret is in PENSTOCK_CLUSTER_SECRET
+    Worker(WorkerArguments),
 }
 
 #[derive(Args)]
@@ -64,9 +78,9 @@ pub struct PipelineArguments {
 }
 
 /// The flags that say how a job runs.
-#[derive(Args, Clone, Debug)]
+#[derive(Args, Clone, Debug, Serialize, Deserialize)]
 pub struct RunOptions {
-    /// Threads to run on, from 1 to 256 [default: all cores]
+    /// Threads to run on each machine, from 1 to 256 [default: all cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=i64::from(MAX_WORKERS)))]
     pub workers: Option<u16>,
     /// Advance the watermark of files by their `event_time`, and read standard input as a stream, so that results
@@ -77,6 +91,9 @@ pub struct RunOptions {
     /// folder TMPDIR names [default: half of what is free]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub memory: Option<usize>,
+    /// Run on these `penstock worker`s, which share the secret in PENSTOCK_CLUSTER_SECRET and see the same files
+    #[arg(long, value_name = "ADDR,ADDR", value_delimiter = ',', value_parser = worker::address)]
+    pub cluster: Vec<String>,
     /// Keep the job's state in this folder or s3:// or gs:// URL, so that the same command resumes it [default for an
     /// unbounded job: its directory under .penstock/]
     #[arg(long, value_name = "DIR_OR_URL", help_heading = CHECKPOINTS, value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -122,6 +139,13 @@ fn size(text: &str) -> Result<usize, &'static str> {
 fn interval(text: &str) -> Result<Duration, &'static str> {
     let micros = duration::parse(text).filter(|micros| *micros > 0);
     Ok(Duration::from_micros(micros.ok_or("expected a length of time above zero, such as 10s")? as u64))
+}
+
+/// The script that completes commands and flags in `shell`.
+pub fn completions(shell: clap_complete::Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut CommandLine::command(), "penstock", &mut script);
+    String::from_utf8_lossy(&script).into()
 }
 
 /// Reads a command line. Asking for help is an error too, which prints it.

@@ -1,4 +1,4 @@
-//! Runs Apache Beam YAML pipelines, as a batch or as a stream, on all the cores of one machine.
+//! Runs Apache Beam YAML pipelines, as a batch or as a stream, on one machine or a cluster.
 //!
 //! [`main`] is the whole command line. [`RunOptions`] are the flags that say how a job runs.
 
@@ -10,7 +10,9 @@ mod progress;
 mod saved;
 mod summary;
 mod table;
+mod testing;
 mod variables;
+mod worker;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -48,9 +50,17 @@ fn carry_out(command: &Command) -> Result<(), Failure> {
         Command::Check(arguments) => {
             prepare(arguments)?.plan().map(|_| format!("{} is valid\n", arguments.file.display()))?
         }
+        Command::Worker(arguments) => return worker::run(arguments),
         Command::Table(command) => command.run().map_err(Failure::while_running)?,
         Command::Explain(arguments) => prepare(arguments)?.plan()?.0.to_string(),
+        Command::Test(arguments) => return testing::run(arguments),
+        Command::Schema => penstock_yaml::reference::json_schema(),
+        Command::Completions { shell } => arguments::completions(*shell),
     };
+    print(&text)
+}
+
+fn print(text: &str) -> Result<(), Failure> {
     let written = std::io::stdout().write_all(text.as_bytes());
     written.map_err(|error| Failure::while_running(Error::io("write to standard output", &error)))
 }

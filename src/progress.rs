@@ -72,7 +72,8 @@ impl ProgressLine {
     pub fn show(&mut self, status: &Status) {
         let (then, read_then) = self.measured;
         if then.elapsed() >= Self::MEASURE {
-            self.rows_a_second = Some(((status.read - read_then) as f64 / then.elapsed().as_secs_f64()) as u64);
+            self.rows_a_second =
+                Some((status.read.saturating_sub(read_then) as f64 / then.elapsed().as_secs_f64()) as u64);
             self.measured = (Instant::now(), status.read);
         }
         let Some(rate) = self.rows_a_second else { return };

@@ -3,20 +3,20 @@
 use std::time::Duration;
 
 use indicatif::HumanCount;
-use penstock_runtime::{Job, Outcome};
+use penstock_plan::Plan;
+use penstock_runtime::{Outcome, Status};
 
 use crate::saved::Saved;
 
 /// The counts of rows, the time taken, and a line for each place where rows were saved.
-pub fn summary(job: &Job, outcome: Outcome, saved: &[Saved], elapsed: Duration) -> String {
+pub fn summary(plan: &Plan, status: &Status, outcome: Outcome, saved: &[Saved], elapsed: Duration) -> String {
     let ending = match outcome {
         Outcome::AlreadyFinished => return "This job has already finished. To run it again, add `--fresh`.".into(),
         Outcome::Finished => "Done in",
         Outcome::Drained => "Drained after",
         Outcome::Stopped => "Stopped at a checkpoint after",
     };
-    let status = job.status();
-    let saved_rows = |saved: &Saved| job.rows_out(saved.collection);
+    let saved_rows = |saved: &Saved| status.rows_out(saved.collection);
     let written = status.written.saturating_sub(saved.iter().map(saved_rows).sum());
     let counts = format!(
         "{ending} {:.2} s: {} read, {} written, {} rejected, {} late.",
@@ -27,7 +27,7 @@ pub fn summary(job: &Job, outcome: Outcome, saved: &[Saved], elapsed: Duration) 
         HumanCount(status.late),
     );
     let places = saved.iter().filter(|saved| saved_rows(saved) > 0).map(|saved| {
-        let step = &job.plan().steps()[saved.collection.step].name;
+        let step = &plan.steps()[saved.collection.step].name;
         let rows = rows(saved_rows(saved), &format!("{} ", saved.kind));
         format!("{rows} of {step} saved in {}-*", saved.prefix.display())
     });

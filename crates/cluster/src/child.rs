@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{self, Command, ExitStatus, Stdio};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -61,7 +62,9 @@ impl Child {
         let descriptors: Vec<RawFd> = sockets.iter().map(AsRawFd::as_raw_fd).collect();
         let inheritance = Inheritance { host: seat.host, count: seat.addresses.len(), sockets: descriptors.clone() };
         let ((output, output_end), (log, log_end)) = (io::pipe()?, io::pipe()?);
-        let mut command = Command::new(std::env::current_exe()?);
+        // After an upgrade in place, only the second is still this release.
+        let program = std::env::current_exe()?;
+        let mut command = Command::new(if program.exists() { &program } else { Path::new("/proc/self/exe") });
         command
             .args(arguments)
             .env_remove(SECRET_VARIABLE)

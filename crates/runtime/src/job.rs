@@ -4,7 +4,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
-use penstock_plan::{Action, Attempt, Budget, Collection, Error, ErrorKind, Flow, Host, Plan, Result};
+use penstock_plan::{Action, Attempt, Budget, Error, ErrorKind, Flow, Host, Plan, Result};
 use serde::{Deserialize, Serialize};
 use timely::communication::initialize_from;
 
@@ -176,11 +176,6 @@ impl Job {
     /// This host's figures so far.
     pub fn status(&self) -> Status {
         self.shared.meters.status(&self.shared.plan)
-    }
-
-    /// The rows that one output has given so far on this host.
-    pub fn rows_out(&self, collection: Collection) -> u64 {
-        self.shared.meters.rows(collection)
     }
 }
 
