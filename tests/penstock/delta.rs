@@ -12,6 +12,7 @@ trials![
     columns_are_added_and_clashes_are_refused,
     empty_input_changes_nothing_unless_it_overwrites,
     empty_text_and_null_are_two_partitions,
+    both_zeros_are_one_key,
     a_job_that_fails_leaves_no_files,
     the_last_row_of_the_input_wins_on_any_number_of_workers,
     a_keyed_table_follows_sessions_as_they_merge,
@@ -130,6 +131,13 @@ fn empty_text_and_null_are_two_partitions() {
     write(&sandbox, "[{p: '', n: 1}, {p: null, n: 2}]", "partition_by: p").succeeds();
     write(&sandbox, "[{p: '', n: 3}]", "key: p").succeeds();
     assert_eq!(read(&sandbox, ""), [r#"{"p":"","n":3}"#, r#"{"p":null,"n":2}"#]);
+}
+
+fn both_zeros_are_one_key() {
+    let sandbox = Sandbox::new();
+    write(&sandbox, "[{x: -0.0, n: 1}, {x: 0.5, n: 2}]", "key: x").succeeds();
+    write(&sandbox, "[{x: 0.0, n: 3}]", "key: x").succeeds();
+    assert_eq!(read(&sandbox, ""), [r#"{"x":0.0,"n":3}"#, r#"{"x":0.5,"n":2}"#]);
 }
 
 fn numbers(range: std::ops::Range<u32>) -> String {

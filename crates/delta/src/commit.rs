@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use deltalake_core::kernel::{StructType, new_metadata};
-use penstock_plan::{Attempt, Error, Flow, Result};
+use penstock_plan::{Attempt, Error, ErrorKind, Flow, Result};
 use serde_json::json;
 
 use crate::actions::{DataFile, Entry, Metadata, recast};
@@ -98,7 +98,7 @@ impl Committer {
         let Some(state) = self.state.clone() else { return Ok(()) };
         match compact_from(&self.table, state, Effort::Routine, self.attempt.host.workers) {
             // A table that can be appended to and not read, for its deletion vectors, is left as it is.
-            Err(error) if error.kind() == penstock_plan::ErrorKind::Pipeline => Ok(()),
+            Err(error) if error.kind() == ErrorKind::Pipeline => Ok(()),
             outcome => outcome.map(drop),
         }
     }
@@ -136,10 +136,7 @@ impl Committer {
             )?;
             present = if only_appends { present } else { table.files(state)? };
         }
-        if task.parcels.iter().any(|parcel| parcel.round < Round::first_of(self.attempt.epoch)) {
-            check_present(&table.location, &task.files)
-                .map_err(|error| error.with_help("start again with `--fresh`"))?;
-        }
+        self.check_files(task)?;
         let operation = if last.key.is_empty() || overwrites { "WRITE" } else { "MERGE" };
         let mut parameters = json!({"partitionBy": json!(last.partition_by).to_string()});
         if operation == "WRITE" {
@@ -169,6 +166,18 @@ impl Committer {
             merge.added.iter().for_each(|pending| entry.add(&pending.file));
         }
         Ok(Some(entry).filter(|entry| !entry.is_empty()))
+    }
+
+    /// Looks for the files that this process did not see written.
+    fn check_files(&self, task: &Task) -> Result<()> {
+        let help = if task.parcels.iter().any(|parcel| parcel.round < Round::first_of(self.attempt.epoch)) {
+            "if it was removed, start again with `--fresh`"
+        } else if self.attempt.host.count > 1 && self.table.location.local.is_some() {
+            "on a cluster, a table has to be in an object store, or in a folder that all hosts share"
+        } else {
+            return Ok(());
+        };
+        check_present(&self.table.location, &task.files).map_err(|error| error.with_help(help))
     }
 
     /// Removes the files of earlier runs that were never in the table and never will be.

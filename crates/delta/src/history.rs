@@ -118,7 +118,7 @@ pub(crate) fn difference<'a>(files: &'a [DataFile], others: &[DataFile]) -> Vec<
 pub(crate) fn check_present(location: &Location, files: &[&DataFile]) -> Result<()> {
     let check = |file: &DataFile| match location.has(&file.name())? {
         true => Ok(()),
-        false => Err(location.error("find", &file.name(), "it was removed, as a vacuum does")),
+        false => Err(location.error("find", &file.name(), "there is no such file")),
     };
     parallel::map(files.to_vec(), REQUESTS_AT_ONCE, check).map(drop)
 }

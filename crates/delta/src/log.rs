@@ -82,6 +82,9 @@ impl Table {
     }
 
     fn unreadable(&self, cause: impl Display) -> Error {
+        // With `RUST_BACKTRACE` set, the library's errors go on with one.
+        let cause = cause.to_string();
+        let cause = cause.lines().next().unwrap_or_default();
         Error::new(ErrorKind::Environment, format!("can't read the log of the table {}: {cause}", self.location))
     }
 

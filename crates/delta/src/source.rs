@@ -26,6 +26,8 @@ use crate::{features, history, schema};
 
 /// A batch job's workers take a file in pieces of this size. Positions count pieces, so it must not change.
 const PIECE_BYTES: u64 = 4 << 20;
+/// Of one file, whatever size the log claims for it.
+const MOST_PIECES: u64 = 4096;
 /// How many bits of a row's order are its place in its file.
 const ROW_BITS: u32 = 36;
 /// The rows of a piece that is read to its end.
@@ -152,7 +154,8 @@ impl DeltaSource {
         let mut pieces = Vec::new();
         for (file, order) in self.table.files(&self.state)?.into_iter().zip(0u64..) {
             let (earliest, file) = (self.earliest(&file).unwrap_or(BEGINNING), Arc::new(file));
-            let length = if self.plan.flow == Flow::Batch { PIECE_BYTES } else { file.size.max(1) };
+            let length =
+                if self.plan.flow == Flow::Batch { PIECE_BYTES.max(file.size / MOST_PIECES) } else { file.size.max(1) };
             for start in (0..file.size.max(1)).step_by(length as usize) {
                 let bytes = start..file.size.min(start + length);
                 pieces.push(Piece {

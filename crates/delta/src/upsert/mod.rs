@@ -12,8 +12,9 @@ mod resolve;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch};
-use arrow::compute::filter_record_batch;
+use arrow::array::{AsArray, Int8Array, RecordBatch, Scalar};
+use arrow::compute::kernels::numeric::add;
+use arrow::compute::{cast, filter_record_batch};
 use arrow::datatypes::{Fields, UInt64Type};
 use arrow::row::{RowConverter, Rows, SortField};
 use foldhash::HashSet;
@@ -228,6 +229,12 @@ fn converter(fields: &Fields) -> Result<RowConverter> {
 }
 
 fn as_bytes(batch: &RecordBatch, fields: &Fields) -> Result<Rows> {
-    let columns = fields.iter().map(|field| hidden::column(batch, field.name()).cloned());
+    let columns = fields.iter().map(|field| match hidden::column(batch, field.name())? {
+        // Adding zero makes `-0.0` the same as `0.0`.
+        floats if floats.data_type().is_floating() => {
+            Ok(add(floats, &Scalar::new(cast(&Int8Array::from(vec![0]), floats.data_type())?))?)
+        }
+        other => Ok(other.clone()),
+    });
     Ok(converter(fields)?.convert_columns(&columns.collect::<Result<Vec<_>>>()?)?)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt64Array};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::{DataType, Fields};
+use arrow::datatypes::{DataType, FieldRef, Fields};
 use penstock_plan::{Demand, Error, Flow, Hidden, Result, Shape, Use, types};
 
 /// Changes that are equal in this happen at once, so that a retraction cancels an equal write.
@@ -24,11 +24,12 @@ pub fn fields() -> Fields {
 
 /// The columns of a file of changes to rows of `own`.
 pub fn change_fields(own: &Fields, key: &[String]) -> Result<Fields> {
-    let is_loose = |data_type: &DataType| data_type.is_floating() || matches!(data_type, DataType::Map(..));
-    if let Some(field) = own.iter().find(|field| key.contains(field.name()) && is_loose(field.data_type())) {
+    // Equal maps need not list their entries in one order.
+    let is_map = |field: &&FieldRef| matches!(field.data_type(), DataType::Map(..));
+    if let Some(field) = own.iter().filter(is_map).find(|field| key.contains(field.name())) {
         let error =
             Error::pipeline(format!("`{}` is {}, which can't be a key", field.name(), types::name(field.data_type())));
-        return Err(error.with_help("cast it to an integer or to text").about(field.name()));
+        return Err(error.with_help("use its values as fields of their own").about(field.name()));
     }
     super::converter(own)?;
     Ok(own.iter().chain(&fields()).cloned().collect())
