@@ -1,7 +1,7 @@
 //! Crashes and pauses on request, for the tests of recovery. A release build has none.
 //!
 //! `PENSTOCK_FAULT=POINT:N` ends the process the Nth time that it reaches a point of the commit sequence, with nothing
-//! cleaned up. `PENSTOCK_FAULT=step` makes a run stop at a checkpoint after one step.
+//! cleaned up. `PENSTOCK_FAULT=step` makes a run stop at a checkpoint after one step. `step,POINT:N` does both.
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,7 +14,7 @@ static FAULT: LazyLock<String> =
 static VISITS: AtomicU64 = AtomicU64::new(0);
 
 pub fn reach(point: &str) {
-    if let Some(count) = FAULT.strip_prefix(point).and_then(|rest| rest.strip_prefix(':'))
+    if let Some(count) = FAULT.trim_start_matches("step,").strip_prefix(point).and_then(|rest| rest.strip_prefix(':'))
         && count.parse() == Ok(VISITS.fetch_add(1, Ordering::Relaxed) + 1)
     {
         std::process::exit(KILLED);
@@ -22,5 +22,5 @@ pub fn reach(point: &str) {
 }
 
 pub fn stops_after_one_step() -> bool {
-    *FAULT == "step"
+    FAULT.starts_with("step")
 }

@@ -5,7 +5,6 @@ use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use futures::TryStreamExt;
 use object_store::path::Path as Key;
 use object_store::{ObjectStoreExt, PutMode, WriteMultipart};
 use penstock_plan::{Error, Result};
@@ -35,8 +34,7 @@ impl Folder {
             return Ok(Self(Place::Local(location.into()), false));
         }
         let (bucket, key) = Bucket::of(location)?;
-        let key =
-            Key::parse(key).map_err(|error| Error::pipeline(format!("{location} is not a valid location: {error}")))?;
+        let key = bucket.key(key)?;
         Ok(Self(Place::Remote(bucket, key), false))
     }
 
@@ -66,14 +64,7 @@ impl Folder {
                     || fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect();
                 unless_absent(names()).map(Option::unwrap_or_default).map_err(self.error("list", ""))
             }
-            Place::Remote(bucket, prefix) => block_on(async {
-                let listing = bucket
-                    .store
-                    .list_with_delimiter(Some(prefix))
-                    .await
-                    .map_err(|error| bucket.error("list", prefix, &error))?;
-                Ok(listing.objects.iter().filter_map(|object| object.location.filename().map(Into::into)).collect())
-            }),
+            Place::Remote(bucket, prefix) => bucket.list(prefix),
         }
     }
 
@@ -81,19 +72,7 @@ impl Folder {
     pub fn open(&self, name: &str) -> Result<Option<File>> {
         match &self.0 {
             Place::Local(folder) => unless_absent(File::open(folder.join(name))).map_err(self.error("read", name)),
-            Place::Remote(bucket, prefix) => block_on(async {
-                let key = prefix.clone().join(name);
-                let mut chunks = match bucket.store.get(&key).await {
-                    Err(object_store::Error::NotFound { .. }) => return Ok(None),
-                    other => other.map_err(|error| bucket.error("read", &key, &error))?.into_stream(),
-                };
-                let mut copy = tempfile::tempfile().map_err(self.error("copy", name))?;
-                while let Some(chunk) = chunks.try_next().await.map_err(|error| bucket.error("read", &key, &error))? {
-                    copy.write_all(&chunk).map_err(self.error("copy", name))?;
-                }
-                copy.rewind().map_err(self.error("copy", name))?;
-                Ok(Some(copy))
-            }),
+            Place::Remote(bucket, prefix) => bucket.download(&prefix.clone().join(name)),
         }
     }
 
@@ -173,13 +152,7 @@ impl Folder {
             Place::Local(folder) => {
                 unless_absent(fs::remove_file(folder.join(name))).map(drop).map_err(self.error("remove", name))
             }
-            Place::Remote(bucket, prefix) => block_on(async {
-                let key = prefix.clone().join(name);
-                match bucket.store.delete(&key).await {
-                    Err(object_store::Error::NotFound { .. }) => Ok(()),
-                    other => other.map_err(|error| bucket.error("remove", &key, &error)),
-                }
-            }),
+            Place::Remote(bucket, prefix) => bucket.remove(&prefix.clone().join(name)),
         }
     }
 }

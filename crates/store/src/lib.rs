@@ -2,6 +2,11 @@
 
 mod bucket;
 mod folder;
+mod object;
+mod pending;
 
 pub use bucket::{Bucket, block_on, is_url};
 pub use folder::{Folder, unless_absent};
+pub use object_store::path::Path as Key;
+pub use pending::PendingObject;
+pub use object::{Download, Fetch, Object};

@@ -124,6 +124,8 @@ impl Container {
     }
 }
 
-fn failure(label: &str, cause: &io::Error) -> Error {
-    Error::io(format_args!("write {label}"), cause)
+/// A store words its own failures.
+pub(super) fn failure(label: &str, cause: &io::Error) -> Error {
+    let told = cause.get_ref().and_then(|inner| inner.downcast_ref::<Error>()).cloned();
+    told.unwrap_or_else(|| Error::io(format_args!("write {label}"), cause))
 }

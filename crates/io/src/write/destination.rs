@@ -1,5 +1,6 @@
 //! Where encoded rows go.
 
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -77,4 +78,30 @@ pub(super) trait Destination: Send + Sync {
 /// Locks `mutex`, unless a worker panicked while it held it and may have left a file half written.
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> Result<MutexGuard<'_, T>> {
     mutex.lock().map_err(|_| Error::internal("another worker failed in the middle of a write"))
+}
+
+/// A writer with several owners.
+pub(super) struct Shared<W>(pub Arc<Mutex<W>>);
+
+impl<W> Shared<W> {
+    pub fn new(writer: W) -> Self {
+        Self(Arc::new(Mutex::new(writer)))
+    }
+}
+
+impl<W> Clone for Shared<W> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<W: Write> Write for Shared<W> {
+    /// Passes a chunk on in one call, so that another sink's lines can't come in the middle of it.
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        lock(&self.0).map_err(io::Error::other)?.write_all(bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        lock(&self.0).map_err(io::Error::other)?.flush()
+    }
 }

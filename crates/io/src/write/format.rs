@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{FieldRef, Fields, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use parquet::arrow::arrow_writer::ArrowColumnChunk;
-use penstock_plan::{Error, Result, hidden, types};
+use penstock_plan::types::{self, ANY, TEXT};
+use penstock_plan::{Error, Result, hidden};
 use penstock_values::{canonical_type, convert};
 
+use super::avro::{AvroLayout, BlockEncoder};
 use super::compression::Compression;
 use super::container::{Body, Container};
 use super::csv::Csv;
@@ -43,6 +45,7 @@ pub(super) struct Format {
 enum Kind {
     Lines(Lines, Option<Compression>),
     Parquet(Arc<ParquetLayout>),
+    Avro(Arc<AvroLayout>),
 }
 
 impl Format {
@@ -60,8 +63,19 @@ impl Format {
                 let codec = codec.as_deref().or(compression.map(Compression::name));
                 Kind::Parquet(Arc::new(ParquetLayout::new(schema.clone(), codec)?))
             }
+            WriteFormat::Avro { codec } => {
+                let codec = codec.as_deref().or(compression.map(Compression::name));
+                Kind::Avro(Arc::new(AvroLayout::new(schema.fields(), codec)?))
+            }
         };
         Ok(Self { schema, kind })
+    }
+
+    /// Learns the name of the job, before any file is begun.
+    pub fn start(&self, job: &str) {
+        if let Kind::Avro(layout) = &self.kind {
+            layout.mark_with(job);
+        }
     }
 
     pub fn name(&self) -> String {
@@ -69,6 +83,7 @@ impl Format {
             Kind::Lines(lines, None) => lines.name().into(),
             Kind::Lines(lines, Some(compression)) => format!("{} ({})", lines.name(), compression.name()),
             Kind::Parquet(_) => "Parquet".into(),
+            Kind::Avro(layout) => format!("Avro ({})", layout.codec_name()),
         }
     }
 
@@ -83,8 +98,8 @@ impl Format {
     }
 
     /// Whether each chunk can be read as soon as it is written.
-    pub fn is_lines(&self) -> bool {
-        matches!(self.kind, Kind::Lines(..))
+    pub fn is_streamable(&self) -> bool {
+        !matches!(self.kind, Kind::Parquet(_))
     }
 
     /// Whether a bounded job with no rows still writes a file.
@@ -114,6 +129,7 @@ impl Format {
         match &self.kind {
             Kind::Lines(lines, compression) => Box::new(LineEncoder::new(lines.clone(), *compression)),
             Kind::Parquet(layout) => Box::new(RowGroupEncoder::new(layout.clone())),
+            Kind::Avro(layout) => Box::new(BlockEncoder::new(layout.clone())),
         }
     }
 
@@ -127,7 +143,19 @@ impl Format {
                 header.and_then(|header| Body::of_bytes(upload, &header))
             }
             Kind::Parquet(layout) => layout.begin(upload).map(|file| Body::Parquet(Box::new(file))),
+            Kind::Avro(layout) => Body::of_bytes(upload, &layout.header()?),
         };
         Container::new(body, label)
     }
+}
+
+/// A field as the file declares it. Values of the type `any` are held as JSON, so they are declared as text.
+pub(super) fn declared(field: &Field) -> Field {
+    field.clone().with_data_type(match field.data_type() {
+        &ANY => TEXT,
+        DataType::List(item) => DataType::List(declared(item).into()),
+        DataType::Map(entries, sorted) => DataType::Map(declared(entries).into(), *sorted),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| declared(field)).collect()),
+        other => other.clone(),
+    })
 }

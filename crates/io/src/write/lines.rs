@@ -12,7 +12,7 @@ use super::csv::Csv;
 use super::format::{Chunk, ChunkEncoder};
 
 /// Enough to spread the cost of a write and of a compressor's start, and little enough to stay in the cache.
-const CHUNK_BYTES: usize = 1 << 20;
+pub(super) const CHUNK_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 pub(super) enum Lines {

@@ -51,7 +51,7 @@ impl Drop for Workplace {
 impl LocalFolder {
     /// A folder for files whose names start with `prefix`.
     pub fn new(path: PathBuf, prefix: &str, owner: Option<Owner>) -> Self {
-        let unfinished = hidden(prefix) + &owner.as_ref().map_or("unfinished-".into(), Owner::family);
+        let unfinished = format!("{}{}-", hidden(prefix), owner.as_ref().map_or("unfinished".into(), Owner::family));
         Self { path, unfinished, owner, workplace: Mutex::default() }
     }
 
@@ -278,6 +278,15 @@ impl Drop for LocalUpload {
 }
 
 impl LocalUpload {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Passes its buffer on and gives up its descriptor, with no call on the disk to store them.
+    pub fn close(&mut self) -> io::Result<()> {
+        self.open.take().map_or(Ok(()), |mut file| file.flush())
+    }
+
     fn reopen(&self) -> io::Result<File> {
         File::options().append(true).open(&self.path)
     }

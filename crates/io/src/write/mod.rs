@@ -1,8 +1,9 @@
-//! Writes rows as text, CSV, JSON lines or Parquet, to files or to standard output.
+//! Writes rows as text, CSV, JSON lines, Parquet or Avro, to files, to a bucket or to standard output.
 //!
 //! Each worker encodes and compresses its own rows into chunks ([`format`]), and appends them to a
 //! [`Destination`](destination::Destination): shards that a commit makes visible, or standard output.
 
+mod avro;
 mod commit;
 mod compression;
 mod container;
@@ -13,6 +14,7 @@ mod lines;
 mod local;
 mod naming;
 mod parquet;
+mod remote;
 mod shards;
 mod staged;
 mod standard_output;
@@ -56,12 +58,17 @@ pub enum WriteFormat {
         /// The compression of its pages; snappy by default.
         codec: Option<String>,
     },
+    /// Apache Avro container files.
+    Avro {
+        /// The compression of its blocks; deflate by default.
+        codec: Option<String>,
+    },
 }
 
 /// What a [`FileSink`] writes, and where.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WriteOptions {
-    /// What each file's path starts with, or `-` for standard output.
+    /// What each file's path or URL starts with, or `-` for standard output.
     pub path: String,
     /// How rows are spelled.
     pub format: WriteFormat,
@@ -73,6 +80,20 @@ pub struct WriteOptions {
     pub shard_name_template: Option<String>,
     /// Adds files under unique names and replaces none. Nothing is created, not even the folder, until a row comes.
     pub keep_earlier: bool,
+}
+
+impl WriteOptions {
+    /// The defaults for all but the path and the format.
+    pub fn new(path: impl Into<String>, format: WriteFormat) -> Self {
+        Self {
+            path: path.into(),
+            format,
+            file_name_suffix: None,
+            num_shards: None,
+            shard_name_template: None,
+            keep_earlier: false,
+        }
+    }
 }
 
 /// A sink of files, or of standard output.
@@ -106,16 +127,12 @@ impl FileSink {
 }
 
 fn check_path(path: &str) -> Result<()> {
-    let is_scheme = |scheme: &str| scheme.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-".contains(&byte));
-    match path.split_once("://") {
-        Some((scheme, _)) if is_scheme(scheme) => Err(Error::pipeline(format!("can't write to `{scheme}://` URLs"))
-            .with_help("give a path on this machine")
-            .about(path)),
-        _ if path.is_empty() => Err(Error::pipeline("`path` is empty")
+    if path.is_empty() {
+        return Err(Error::pipeline("`path` is empty")
             .with_help("give what the files' names start with, or `-` for standard output")
-            .about("path")),
-        _ => Ok(()),
+            .about("path"));
     }
+    Ok(())
 }
 
 impl Sink for FileSink {
@@ -136,6 +153,7 @@ impl Sink for FileSink {
     }
 
     fn start(&mut self, attempt: &Attempt) -> Result<()> {
+        self.format.start(&attempt.job);
         Arc::get_mut(&mut self.destination).ok_or_else(|| Error::internal("a sink was opened early"))?.start(attempt)
     }
 

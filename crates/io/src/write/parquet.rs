@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, new_null_array};
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
+use arrow::datatypes::{FieldRef, Fields, Schema, SchemaRef};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::arrow::{ArrowSchemaConverter, add_encoded_arrow_schema_to_metadata};
 use parquet::basic::{Compression, Encoding, Type as PhysicalType};
@@ -15,10 +15,10 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPrope
 use parquet::file::reader::ChunkReader;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{SchemaDescriptor, TypePtr};
-use penstock_plan::types::{self, ANY, TEXT};
+use penstock_plan::types;
 use penstock_plan::{Error, Result, suggest};
 
-use super::format::{Chunk, ChunkEncoder};
+use super::format::{Chunk, ChunkEncoder, declared};
 
 const CODECS: [&str; 6] = ["snappy", "zstd", "gzip", "lz4", "brotli", "none"];
 const ROW_GROUP_ROWS: usize = 1 << 20;
@@ -102,17 +102,6 @@ fn compression(codec: &str) -> Result<Compression> {
             let error = Error::pipeline(format!("`{codec}` is not a Parquet codec"));
             return Err(error.with_help(suggest(codec, CODECS)).about(codec));
         }
-    })
-}
-
-/// A field as the file declares it. Values of the type `any` are held as JSON, so they are declared as text.
-fn declared(field: &Field) -> Field {
-    field.clone().with_data_type(match field.data_type() {
-        &ANY => TEXT,
-        DataType::List(item) => DataType::List(declared(item).into()),
-        DataType::Map(entries, sorted) => DataType::Map(declared(entries).into(), *sorted),
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| declared(field)).collect()),
-        other => other.clone(),
     })
 }
 

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use penstock_model::{Micros, time};
-use penstock_plan::{Attempt, Commit, Error, Flow, Result, Staged};
+use penstock_plan::{Attempt, Commit, Flow, Result, Staged};
 
 use super::WriteOptions;
 use super::commit::{Replacement, publish};
+use super::container::failure;
 use super::destination::{Address, Destination, SharedContainer, lock};
 use super::format::Format;
 use super::naming::ShardNames;
@@ -91,7 +92,7 @@ impl Shards {
 
     fn begin_journal(&self) -> Result<Entry> {
         let mut upload = self.storage.upload(Purpose::Part)?;
-        let ticket = upload.finish(None).map_err(|cause| Error::io(format_args!("write {}", self.label()), &cause))?;
+        let ticket = upload.finish(None).map_err(|cause| failure(&self.label(), &cause))?;
         Ok(Entry::Journal(Journal { ticket, layout: self.layout() }))
     }
 

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use penstock_plan::{Attempt, Commit, Flow, Result, Shape, Staged};
 use tempfile::{SpooledData, SpooledTempFile};
 
-use super::destination::{Address, Destination, SharedContainer, lock};
+use super::destination::{Address, Destination, Shared, SharedContainer, lock};
 use super::format::Format;
 use super::storage::Upload;
 
@@ -162,32 +162,6 @@ impl Drop for StandardOutput {
         {
             lock(container).and_then(|mut container| container.close()).ok();
         }
-    }
-}
-
-/// A writer with several owners.
-struct Shared<W>(Arc<Mutex<W>>);
-
-impl<W> Shared<W> {
-    fn new(writer: W) -> Self {
-        Self(Arc::new(Mutex::new(writer)))
-    }
-}
-
-impl<W> Clone for Shared<W> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-impl<W: Write> Write for Shared<W> {
-    /// Passes a chunk on in one call, so that another sink's lines can't come in the middle of it.
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        lock(&self.0).map_err(io::Error::other)?.write_all(bytes).map(|()| bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        lock(&self.0).map_err(io::Error::other)?.flush()
     }
 }
 

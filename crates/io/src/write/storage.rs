@@ -9,6 +9,7 @@ use std::thread;
 use penstock_plan::{Error, Result};
 
 use super::local::LocalFolder;
+use super::remote::RemoteFolder;
 
 /// A file that is being written, and that no reader can see. A flush marks a pause: many thousands of uploads may be
 /// paused at once.
@@ -39,10 +40,10 @@ pub(super) struct Owner {
 impl Owner {
     /// What the names of all its runs' folders start with, after the mark that hides them.
     pub fn family(&self) -> String {
-        format!("staged-{}-", self.label)
+        format!("staged-{}", self.label)
     }
 
-    /// Whether the folder, given by what follows its family in its name, is that of an earlier run.
+    /// Whether the folder, given by the rest of its name, is that of an earlier run.
     pub fn follows(&self, run: &str) -> bool {
         run.split_once('-').and_then(|(epoch, _)| epoch.parse::<u64>().ok()).is_some_and(|epoch| epoch < self.epoch)
     }
@@ -54,9 +55,12 @@ pub(super) fn hidden(prefix: &str) -> String {
     format!("{}{prefix}.", if prefix.starts_with('.') { '_' } else { '.' })
 }
 
-/// The folder at a path, for files whose names start with `prefix`.
+/// The folder at a path or URL, for files whose names start with `prefix`.
 pub(super) fn at(folder: &str, prefix: &str, owner: Option<Owner>) -> Result<Box<dyn Storage>> {
-    Ok(Box::new(LocalFolder::new(folder.into(), prefix, owner)))
+    Ok(match penstock_store::is_url(folder) {
+        true => Box::new(RemoteFolder::new(folder, prefix, owner)?),
+        false => Box::new(LocalFolder::new(folder.into(), prefix, owner)),
+    })
 }
 
 /// One folder. Unless it has an [`Owner`], the uploads that were never published are removed when it is dropped.

@@ -2,18 +2,22 @@
 
 mod commits;
 mod formats;
+mod recovery;
 mod streams;
 
 use std::fs;
 
+use ::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use arrow::array::RecordBatch;
-use penstock_values::from_json_rows;
+use penstock_plan::Host;
+use penstock_values::{from_json_rows, to_json_rows};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::*;
 
 const CSV: WriteFormat = WriteFormat::Csv { delimiter: ',', header: true, spreadsheet: false };
+const AVRO: WriteFormat = WriteFormat::Avro { codec: None };
 const PARQUET: WriteFormat = WriteFormat::Parquet { codec: None };
 
 fn rows(elements: Value) -> RecordBatch {
@@ -51,6 +55,17 @@ fn write_with(sink: &FileSink, batches: &[RecordBatch]) {
     }
 }
 
+/// A run with checkpoints, on one of two hosts.
+fn attempt(job: &str, epoch: u64, host: usize) -> Attempt {
+    Attempt {
+        job: job.into(),
+        epoch,
+        host: Host { index: host, count: 2, workers: 1 },
+        is_resumed: false,
+        is_checkpointed: true,
+    }
+}
+
 fn stage(sink: &FileSink) -> Staged {
     sink.seal().unwrap();
     sink.stage().unwrap()
@@ -61,7 +76,8 @@ fn commit(sink: &FileSink) {
 }
 
 fn run(options: WriteOptions, batches: &[RecordBatch]) {
-    let sink = FileSink::new(&shape_of(&batches[0]), options, Flow::Batch).unwrap();
+    let mut sink = FileSink::new(&shape_of(&batches[0]), options, Flow::Batch).unwrap();
+    sink.start(&Attempt { is_checkpointed: false, ..attempt("job", 1, 0) }).unwrap();
     write_with(&sink, batches);
     commit(&sink);
 }
@@ -78,4 +94,15 @@ fn names(folder: &TempDir) -> Vec<String> {
 fn contents(folder: &TempDir) -> Vec<String> {
     let shards = names(folder).into_iter().filter(|name| name.starts_with("out"));
     shards.map(|name| fs::read_to_string(folder.path().join(name)).unwrap()).collect()
+}
+
+fn read_parquet(folder: &TempDir, name: &str) -> Vec<Value> {
+    let reader = ParquetRecordBatchReaderBuilder::try_new(fs::File::open(folder.path().join(name)).unwrap()).unwrap();
+    reader.build().unwrap().flat_map(|batch| to_json_rows(&batch.unwrap()).unwrap()).collect()
+}
+
+fn read_avro(folder: &TempDir, name: &str) -> Vec<Value> {
+    let file = std::io::BufReader::new(fs::File::open(folder.path().join(name)).unwrap());
+    let reader = arrow_avro::reader::ReaderBuilder::new().build(file).unwrap();
+    reader.flat_map(|batch| to_json_rows(&batch.unwrap()).unwrap()).collect()
 }

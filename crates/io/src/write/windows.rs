@@ -26,7 +26,7 @@ impl WindowSource {
     /// Only windows that all keys share name files: with sessions, nearly every row would have its own.
     pub fn of(shape: &Shape) -> Option<Self> {
         match shape.windowing.windows {
-            WindowFn::Global | WindowFn::Sessions { .. } | WindowFn::Count { .. } => None,
+            WindowFn::Global | WindowFn::Sessions { .. } | WindowFn::Count { .. } | WindowFn::Custom { .. } => None,
             _ if shape.in_windows => Some(Self::Columns),
             function => (shape.timed && function.sliced().is_none()).then_some(Self::Time(function)),
         }

@@ -48,7 +48,7 @@ impl Writer for FileWriter {
         if self.appender.destination.sorts_chunks() {
             let first = Hidden::Order.of(batch)?.as_primitive::<UInt64Type>().value(0);
             // Other workers' rows may belong between this batch and the next. Row groups that small would be useless.
-            return self.appender.write_at(&visible, first, self.format.is_lines());
+            return self.appender.write_at(&visible, first, self.format.is_streamable());
         }
         let Some(by_window) = &mut self.by_window else { return self.appender.write(&visible) };
         by_window.push(batch, visible)?;
@@ -56,7 +56,7 @@ impl Writer for FileWriter {
     }
 
     fn end_step(&mut self) -> Result<()> {
-        if self.appender.destination.shows_each_step() && self.format.is_lines() {
+        if self.appender.destination.shows_each_step() && self.format.is_streamable() {
             self.appender.append(None)
         } else {
             Ok(())

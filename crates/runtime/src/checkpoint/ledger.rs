@@ -56,7 +56,10 @@ impl Checkpoints {
                 return Ok((number, Some(Err(super::damaged(&place, "is missing")))));
             }
         }
-        Ok((0, None))
+        // A run writes a manifest before any state. Starting over unasked would write the job's output twice.
+        let has_state = self.folder.list()?.iter().any(|name| state::epoch_of(name).is_some());
+        let lost = || Err(super::damaged(&self.folder.locate(&format!("{PREFIX}*")), "is missing"));
+        Ok((0, (has_state && self.last_number()? == 0).then(lost)))
     }
 
     /// Takes the job over from any run before, if the plan can resume it.

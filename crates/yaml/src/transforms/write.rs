@@ -50,6 +50,14 @@ pub const TYPES: &[TransformType] = &[
             sink(config, WriteFormat::Parquet { codec: config.read("codec", Node::string)? }, shape, flow)
         }),
     },
+    TransformType {
+        name: "WriteToAvro",
+        summary: "Writes Avro container files.",
+        key_sets: &[FILE_KEYS, &[optional("codec", "the compression: `deflate`, `snappy`, `zstd` or `none`")]],
+        build: Build::Sink(|config, shape, flow| {
+            sink(config, WriteFormat::Avro { codec: config.read("codec", Node::string)? }, shape, flow)
+        }),
+    },
 ];
 
 fn sink(config: &Node, format: WriteFormat, shape: &Shape, flow: Flow) -> Result<Box<dyn Sink>> {

@@ -1,9 +1,7 @@
 use std::io::Read;
 
-use ::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use arrow::datatypes::{DataType, IntervalUnit};
 use penstock_plan::types;
-use penstock_values::to_json_rows;
 
 use super::*;
 
@@ -11,11 +9,6 @@ fn spelled(format: WriteFormat, elements: Value) -> String {
     let folder = TempDir::new().unwrap();
     run(options(&folder, format), &[rows(elements)]);
     contents(&folder).concat()
-}
-
-fn read_parquet(folder: &TempDir, name: &str) -> Vec<Value> {
-    let reader = ParquetRecordBatchReaderBuilder::try_new(fs::File::open(folder.path().join(name)).unwrap()).unwrap();
-    reader.build().unwrap().flat_map(|batch| to_json_rows(&batch.unwrap()).unwrap()).collect()
 }
 
 #[test]
@@ -107,6 +100,28 @@ fn parquet_holds_values_of_mixed_types_as_their_json() {
 }
 
 #[test]
+fn blocks_of_several_workers_make_one_avro_file_in_every_codec() {
+    let row = |n: i64| json!({"n": n, "x": 0.5, "ok": true, "none": null, "in": {"list": ["a", null]}});
+    let elements: Vec<Value> = (0..100).map(row).collect();
+    let all = rows(elements.clone().into());
+    let folder = TempDir::new().unwrap();
+    for codec in ["deflate", "snappy", "zstd", "none"] {
+        let options = options(&folder, WriteFormat::Avro { codec: Some(codec.into()) });
+        run(WriteOptions { num_shards: Some(1), ..options }, &[all.slice(0, 7), all.slice(7, 93)]);
+        assert_eq!(read_avro(&folder, "out-00000-of-00001"), elements);
+    }
+    run(options(&folder, AVRO), &[rows(json!([1, "1"]))]);
+    assert_eq!(read_avro(&folder, "out-00000-of-00001"), [json!({"element": "1"}), json!({"element": "\"1\""})]);
+}
+
+#[test]
+fn avro_refuses_a_name_that_it_would_have_to_change() {
+    let shape = shape_of(&rows(json!([{"in": {"first name": "x"}}])));
+    let error = FileSink::new(&shape, options(&TempDir::new().unwrap(), AVRO), Flow::Batch).err().unwrap();
+    assert_eq!(error.message(), "`first name` can't be the name of an Avro field");
+}
+
+#[test]
 fn what_cannot_be_written_is_refused_at_plan_time() {
     let folder = TempDir::new().unwrap();
     let fields =
@@ -117,7 +132,9 @@ fn what_cannot_be_written_is_refused_at_plan_time() {
         (options(&folder, WriteFormat::Text), "text needs exactly one field"),
         (options(&folder, PARQUET), "Parquet can't hold `gap`"),
         (options(&folder, WriteFormat::Parquet { codec: Some("snapy".into()) }), "did you mean `snappy`?"),
-        (WriteOptions { path: "gs://bucket/out".into(), ..csv() }, "`gs://`"),
+        (options(&folder, WriteFormat::Avro { codec: Some("defalte".into()) }), "did you mean `deflate`?"),
+        (WriteOptions { path: "ftp://host/out".into(), ..csv() }, "`ftp://`"),
+        (WriteOptions { path: "s3://bucket".into(), ..csv() }, "names a bucket"),
         (WriteOptions { path: "out.xz".into(), ..csv() }, "`.xz`"),
         (WriteOptions { path: String::new(), ..csv() }, "is empty"),
         (WriteOptions { num_shards: Some(1 << 40), ..csv() }, "the most is"),

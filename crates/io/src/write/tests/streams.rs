@@ -83,10 +83,13 @@ impl Write for Pipe {
 
 impl Pipe {
     fn sink(&self, format: WriteFormat, job: Flow) -> FileSink {
+        self.sink_of(&shape_of(&numbers(0..1)), format, job)
+    }
+
+    fn sink_of(&self, shape: &Shape, format: WriteFormat, job: Flow) -> FileSink {
         let options = WriteOptions { path: "-".into(), ..options(&TempDir::new().unwrap(), format) };
-        let shape = shape_of(&numbers(0..1));
-        let sink = FileSink::new(&shape, options, job).unwrap();
-        let destination = Arc::new(StandardOutput::new(Box::new(self.clone()), sink.format.clone(), &shape, job));
+        let sink = FileSink::new(shape, options, job).unwrap();
+        let destination = Arc::new(StandardOutput::new(Box::new(self.clone()), sink.format.clone(), shape, job));
         FileSink { destination, ..sink }
     }
 
@@ -111,6 +114,41 @@ fn standard_output_shows_a_batch_once_at_its_commit_and_a_stream_at_each_step() 
     writer.write(&numbers(5..6)).unwrap();
     writer.end_step().unwrap();
     assert_eq!(pipe.shown(), b"n\n5\n");
+}
+
+#[test]
+fn a_batch_is_printed_in_the_order_of_its_input_and_so_are_sorted_rows_under_checkpoints() {
+    for is_checkpointed in [false, true] {
+        let pipe = Pipe::default();
+        let shape = Shape { ordered: true, sorted: is_checkpointed, ..shape_of(&numbers(0..1)) };
+        let mut sink = pipe.sink_of(&shape, CSV, Flow::Batch);
+        sink.start(&Attempt { is_checkpointed, ..attempt("job", 1, 0) }).unwrap();
+        assert!(sink.demand().has(Hidden::Order.name()));
+        let mut writers = [0, 1].map(|index| sink.open(Worker { index, count: 2 }).unwrap());
+        for (worker, n) in [(1, 1), (0, 0), (0, 2), (1, 3)] {
+            let order = Arc::new(arrow::array::UInt64Array::from(vec![n as u64]));
+            let columns = [("n", numbers(n..n + 1).column(0).clone()), (Hidden::Order.name(), order)];
+            writers[worker].write(&hidden::batch(1, columns).unwrap()).unwrap();
+        }
+        writers.iter_mut().for_each(|writer| writer.flush().unwrap());
+        commit(&sink);
+        assert_eq!(pipe.shown(), b"n\n0\n1\n2\n3\n");
+    }
+}
+
+#[test]
+fn with_checkpoints_a_batch_is_printed_at_once_and_only_by_the_first_host() {
+    let pipe = Pipe::default();
+    for host in [1, 0] {
+        let mut sink = pipe.sink(CSV, Flow::Batch);
+        sink.expect_checkpoints();
+        assert!(sink.is_immediate() && sink.needs_one_host());
+        sink.start(&attempt("job", 1, host)).unwrap();
+        write_with(&sink, &[numbers(0..1).slice(0, 1 - host)]);
+        assert_eq!(pipe.shown(), ["n\n0\n", ""][host].as_bytes());
+        stage(&sink);
+    }
+    assert_eq!(pipe.shown(), b"n\n0\n");
 }
 
 #[test]

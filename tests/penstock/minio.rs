@@ -1,0 +1,146 @@
+//! A bucket on a MinIO server, on loopback. It stands in for Google Cloud Storage too.
+//!
+//! `PENSTOCK_TEST_MINIO` is the path of the server's program. Without it, the tests that need one are ignored.
+
+use std::net::TcpListener;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex, Weak};
+
+use libtest_mimic::Trial;
+use tempfile::TempDir;
+
+use crate::sandbox::{sorted, wait_until};
+
+const PROGRAM: &str = "PENSTOCK_TEST_MINIO";
+const USER: &str = "penstock";
+const PASSWORD: &str = "penstock-test";
+
+/// Marks these trials as ignored if there is no server to run.
+pub fn if_installed(trials: Vec<Trial>) -> Vec<Trial> {
+    trials.into_iter().map(|trial| trial.with_ignored_flag(std::env::var_os(PROGRAM).is_none())).collect()
+}
+
+struct Server {
+    process: Child,
+    endpoint: String,
+    _data: TempDir,
+}
+
+impl Server {
+    fn start() -> Self {
+        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+        let data = TempDir::new().unwrap();
+        let mut command = Command::new(std::env::var_os(PROGRAM).unwrap());
+        command.arg("server").arg(data.path().join("buckets")).args(["--address", &address]).env("HOME", data.path());
+        command.envs([("MINIO_ROOT_USER", USER), ("MINIO_ROOT_PASSWORD", PASSWORD)]);
+        command.envs([("MINIO_UPDATE", "off"), ("MINIO_BROWSER", "off")]);
+        let process = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        Self { process, endpoint: format!("http://{address}"), _data: data }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+/// An empty bucket of a test's own.
+pub struct Bucket {
+    server: Arc<Server>,
+    pub name: String,
+}
+
+impl Bucket {
+    /// On a server that the tests that run at the same time share.
+    pub fn new() -> Self {
+        static SHARED: Mutex<Weak<Server>> = Mutex::new(Weak::new());
+        let mut shared = SHARED.lock().unwrap();
+        let server = shared.upgrade().unwrap_or_else(|| Arc::new(Server::start()));
+        *shared = Arc::downgrade(&server);
+        Self::on(server)
+    }
+
+    /// On a server that ends when the bucket is dropped.
+    pub fn alone() -> Self {
+        Self::on(Arc::new(Server::start()))
+    }
+
+    fn on(server: Arc<Server>) -> Self {
+        let bucket = Self { server, name: format!("test{}", fastrand::u64(..)) };
+        let signed = |path: &str, body: &str| {
+            let user = format!("{USER}:{PASSWORD}");
+            bucket.curl(path, &["-X", "PUT", "--aws-sigv4", "aws:amz:us-east-1:s3", "-u", &user, "-d", body])
+        };
+        wait_until("MinIO has made the bucket", || signed("", "").is_some());
+        // Google's client sends no signature that MinIO knows.
+        let resources = ["", "/*"].map(|keys| format!("arn:aws:s3:::{}{keys}", bucket.name));
+        let statement =
+            serde_json::json!({"Effect": "Allow", "Principal": "*", "Action": "s3:*", "Resource": resources});
+        signed("?policy=", &serde_json::json!({"Version": "2012-10-17", "Statement": [statement]}).to_string())
+            .unwrap();
+        bucket
+    }
+
+    fn curl(&self, path: &str, arguments: &[&str]) -> Option<Vec<u8>> {
+        let url = format!("{}/{}{path}", self.server.endpoint, self.name);
+        let output = Command::new("curl").args(["-sfg", "--noproxy", "*"]).args(arguments).arg(url).output().unwrap();
+        output.status.success().then_some(output.stdout)
+    }
+
+    /// The variables that send `s3://` and `gs://` URLs to this server, with fixed credentials.
+    pub fn variables(&self) -> Vec<(&'static str, String)> {
+        let endpoint = self.server.endpoint.as_str();
+        let account = serde_json::json!({
+            "gcs_base_url": endpoint, "disable_oauth": true, "client_email": "", "private_key": "", "private_key_id": ""
+        });
+        let variables = [
+            ("AWS_ENDPOINT_URL", endpoint),
+            ("AWS_ALLOW_HTTP", "true"),
+            ("AWS_REGION", "us-east-1"),
+            ("AWS_ACCESS_KEY_ID", USER),
+            ("AWS_SECRET_ACCESS_KEY", PASSWORD),
+            ("AWS_EC2_METADATA_DISABLED", "true"),
+            ("GOOGLE_SERVICE_ACCOUNT_KEY", &account.to_string()),
+            ("GOOGLE_SKIP_SIGNATURE", "true"),
+            ("NO_PROXY", "127.0.0.1"),
+        ];
+        variables.into_iter().map(|(name, value)| (name, value.into())).collect()
+    }
+
+    /// The `s3://` URL of a key.
+    pub fn url(&self, key: &str) -> String {
+        format!("s3://{}/{key}", self.name)
+    }
+
+    pub fn put(&self, key: &str, content: impl AsRef<[u8]>) {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, content).unwrap();
+        self.curl(&format!("/{key}"), &["-T", file.path().to_str().unwrap()]).unwrap();
+    }
+
+    pub fn get(&self, key: &str) -> Vec<u8> {
+        self.curl(&format!("/{key}"), &[]).unwrap()
+    }
+
+    pub fn remove(&self, key: &str) {
+        self.curl(&format!("/{key}"), &["-X", "DELETE"]).unwrap();
+    }
+
+    fn listed(&self, query: &str) -> Vec<String> {
+        let listing = String::from_utf8(self.curl(query, &[]).unwrap()).unwrap();
+        listing.split("<Key>").skip(1).map(|rest| rest.split_once('<').unwrap().0.into()).collect()
+    }
+
+    /// The first thousand keys that start with `prefix`.
+    pub fn keys(&self, prefix: &str) -> Vec<String> {
+        self.listed(&format!("?list-type=2&prefix={prefix}"))
+    }
+
+    /// The lines of the objects whose keys start with `prefix`, sorted.
+    pub fn lines(&self, prefix: &str) -> Vec<String> {
+        let texts: Vec<_> = self.keys(prefix).iter().map(|key| String::from_utf8(self.get(key)).unwrap()).collect();
+        sorted(texts.iter().flat_map(|text| text.lines()).map(String::from).collect())
+    }
+}
