@@ -71,11 +71,7 @@ cases:
   - {name: a delimiter is one character, steps: [{type: ReadFromCsv, config: {path: in.csv, sep: "::"}}], refuse: [one character]}
   - {name: other JSON layouts are refused, steps: [{type: ReadFromJson, config: {path: in.json, orient: split}}], refuse: ["orient: records"]}
   - {name: secrets are refused by name, steps: [{type: ReadFromText, config: {path: "${env:HOME}/a"}}], refuse: ["${env:", not supported]}
-  - {name: object stores are refused by name, steps: [{type: ReadFromText, config: {path: "gs://bucket/a"}}], refuse: ["gs://"]}
-
-  - name: a threshold is refused by name
-    steps: [{type: ReadFromJson, config: {path: in.json, error_handling: {output: bad, threshold: 0.1}}}]
-    refuse: ["`threshold` is not supported"]
+  - {name: an unknown kind of URL is refused by name, steps: [{type: ReadFromText, config: {path: "ftp://bucket/a"}}], refuse: ["ftp://"]}
 
   - name: CSV is written with a header, under Beam's shard name
     pipeline: {type: chain, transforms: [*rows, {type: WriteToCsv, config: {path: out/rows.csv, num_shards: 1, index: false}}]}

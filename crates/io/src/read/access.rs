@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,6 +10,7 @@ use std::{error, fmt};
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use penstock_plan::{Error, Result};
+use penstock_store::{Object, is_url};
 use serde::{Deserialize, Serialize};
 
 use super::stamp::Stamp;
@@ -94,9 +94,40 @@ impl Stored {
         Compression::of(&self.path).is_some()
     }
 
-    /// Opens it for reading at any place, as it is stored.
-    pub fn open(&self) -> io::Result<File> {
-        File::open(&self.path)
+    /// The object that it is, unless it is on this machine.
+    pub fn object(&self) -> Option<Result<Object>> {
+        let url = self.path.to_str().filter(|path| is_url(path))?;
+        Some(Object::new(url, self.stamp.size, self.stamp.tag.clone()))
+    }
+
+    /// Its bytes as they are stored, from `offset` on.
+    fn open_at(&self, offset: u64) -> io::Result<Box<dyn Read + Send>> {
+        if let Some(object) = self.object() {
+            return Ok(Box::new(object.and_then(|object| object.download(offset)).map_err(io::Error::other)?));
+        }
+        let mut file = File::open(&self.path)?;
+        if offset > 0 {
+            file.seek(SeekFrom::Start(offset))?;
+        }
+        Ok(Box::new(file))
+    }
+
+    /// Whether it starts with the mark that has it decoded, so that offsets in its text are not offsets in its bytes.
+    fn is_utf16(&self) -> io::Result<bool> {
+        let mut mark = Vec::new();
+        self.open_at(0)?.take(2).read_to_end(&mut mark)?;
+        Ok(Encoding::for_bom(&mark).is_some())
+    }
+}
+
+/// Why an input could not be read.
+pub fn failure(cause: &io::Error) -> Error {
+    match cause.get_ref().and_then(|inner| inner.downcast_ref::<Error>()) {
+        Some(error) => error.clone(),
+        // It is not the system's, so it is the decompressor's.
+        None if cause.raw_os_error().is_none() => Error::data(format!("can't read it: {cause}"))
+            .with_help("check that the file is whole, and compressed as its name says"),
+        None => Error::io("read it", cause),
     }
 }
 
@@ -149,6 +180,15 @@ impl Input {
         Self { origin: Origin::Stored(file.clone()), name, compression, access: access.clone(), sniffs: true }
     }
 
+    /// For bytes that are not text.
+    pub fn binary(self) -> Self {
+        Self { sniffs: false, ..self }
+    }
+
+    pub fn is_remote(&self) -> bool {
+        is_url(&self.name)
+    }
+
     pub fn pipe(name: &str, pipe: impl Read + Send + 'static, access: &Access, is_live: bool) -> Self {
         let (origin, compression) = (Origin::Pipe(Some(Box::new(pipe))), Compression::of(name.as_ref()));
         Self { origin, name: name.into(), compression, access: access.clone(), sniffs: !is_live }
@@ -179,16 +219,14 @@ impl Input {
         let raw: Box<dyn Read + Send> = match &mut self.origin {
             Origin::Pipe(pipe) => pipe.take().ok_or(io::ErrorKind::NotSeekable)?,
             Origin::Stored(stored) => {
-                let mut file = stored.open()?;
                 let may_seek = offset > 0 && self.compression.is_none() && self.access.encoding.is_none();
-                if may_seek && !is_utf16(&file)? {
-                    file.seek(SeekFrom::Start(offset))?;
-                    return Ok(counted(file));
+                if may_seek && !stored.is_utf16()? {
+                    return Ok(counted(stored.open_at(offset)?));
                 }
-                if stored.stamp.size == 0 && file.metadata()?.len() == 0 && self.compression.is_some() {
+                if stored.stamp.size == 0 && self.compression.is_some() {
                     return Ok(Box::new(io::empty()));
                 }
-                counted(file)
+                counted(stored.open_at(0)?)
             }
         };
         let mut text: Box<dyn Read + Send> = match self.compression {
@@ -207,15 +245,8 @@ impl Input {
     }
 }
 
-/// Whether a file starts with the mark that has it decoded, so that offsets in its text are not offsets in its bytes.
-fn is_utf16(file: &File) -> io::Result<bool> {
-    let mut mark = [0; 2];
-    file.read_at(&mut mark, 0)?;
-    Ok(Encoding::for_bom(&mark).is_some())
-}
-
 struct Counted {
-    inner: File,
+    inner: Box<dyn Read + Send>,
     access: Access,
 }
 

@@ -8,7 +8,7 @@ use arrow::buffer::Buffer;
 use penstock_plan::Error;
 use serde::{Deserialize, Serialize};
 
-use super::access::{Input, Stopped};
+use super::access::{Input, Stopped, failure};
 use super::chunk::{Chunk, Flaw, Head, Style, count_lines};
 use super::csv::{Comments, DELIMITERS, Quotes};
 use super::json::{self, Brackets};
@@ -192,6 +192,13 @@ impl Chunker {
         self.pending.shrink_to_fit();
     }
 
+    /// Has the start of an object fetched while other files are read. A failure is met again when its turn comes.
+    pub fn prefetch(&mut self) {
+        if self.reader.is_none() && self.offset == 0 && self.filled == 0 && self.input.is_remote() {
+            self.reader = self.input.open_at(0).ok();
+        }
+    }
+
     /// Reads on from where the file ended before.
     pub fn resume(&mut self, may_grow: bool) {
         (self.has_ended, self.has_failed, self.may_grow) = (false, false, may_grow);
@@ -210,7 +217,7 @@ impl Chunker {
         let start = self.filled;
         if let Err(cause) = self.read_up_to(end) {
             self.has_ended = true;
-            self.failure = Some(self.explain(&cause));
+            self.failure = Some(Self::explain(&cause));
         }
         if self.has_ended {
             self.reader = None;
@@ -238,14 +245,11 @@ impl Chunker {
         Ok(())
     }
 
-    fn explain(&self, cause: &io::Error) -> Flaw {
-        let error = Error::io("read it", cause);
+    fn explain(cause: &io::Error) -> Flaw {
         if Stopped::is(cause) {
             Flaw::Record(Error::data("the job was stopped before this record had all arrived"))
-        } else if self.is_compressed() && cause.raw_os_error().is_none() {
-            Flaw::File(error.with_help("check that the file is whole, and compressed as its name says"))
         } else {
-            Flaw::File(error)
+            Flaw::File(failure(cause))
         }
     }
 

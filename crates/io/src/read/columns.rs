@@ -41,6 +41,7 @@ pub fn plan(options: &ReadOptions, lesson: &Lesson, is_settled: bool) -> Result<
         (ReadFormat::Csv(csv), Some(schema)) => (from_schema(schema, survey.columns.names())?, &csv.types[..]),
         (ReadFormat::Json, Some(schema)) => return from_schema(schema, &[]),
         (ReadFormat::Parquet { columns }, schema) => return stored(survey, columns.as_deref(), schema.as_ref()),
+        (ReadFormat::Avro, schema) => return stored(survey, None, schema.as_ref()),
     };
     if columns.is_empty() {
         return Ok(types.iter().map(|(name, data_type)| declared(name, data_type)).collect());

@@ -1,6 +1,7 @@
 //! How far one partition has been read, whatever its format.
 
 use super::access::Stored;
+use super::avro::{Blocks, Run};
 use super::chunk::Chunk;
 use super::chunker::Chunker;
 use super::parquet::{RowGroup, RowGroups};
@@ -9,13 +10,15 @@ use super::position::Bookmark;
 /// A part of a partition that one worker can parse alone.
 pub enum Piece {
     Text(Chunk),
-    RowGroup(RowGroup),
+    RowGroup(Box<RowGroup>),
+    Blocks(Run),
 }
 
 /// Hands out a file's pieces in order. Its position is a byte offset, or the number of a row group.
 pub enum Cursor {
     Text(Box<Chunker>),
     RowGroups(Box<RowGroups>),
+    Blocks(Box<Blocks>),
 }
 
 impl Cursor {
@@ -24,6 +27,7 @@ impl Cursor {
         match self {
             Self::Text(chunker) => chunker.is_finished(),
             Self::RowGroups(groups) => groups.is_finished(),
+            Self::Blocks(blocks) => blocks.is_finished(),
         }
     }
 
@@ -32,6 +36,7 @@ impl Cursor {
         match self {
             Self::Text(chunker) => chunker.bookmark(),
             Self::RowGroups(groups) => groups.bookmark(),
+            Self::Blocks(blocks) => blocks.bookmark(),
         }
     }
 
@@ -42,7 +47,18 @@ impl Cursor {
 
     /// Whether it has kept back an unfinished last record.
     pub fn holds_tail(&self) -> bool {
-        matches!(self, Self::Text(chunker) if chunker.holds_tail())
+        match self {
+            Self::Text(chunker) => chunker.holds_tail(),
+            Self::RowGroups(_) => false,
+            Self::Blocks(blocks) => blocks.holds_tail(),
+        }
+    }
+
+    /// Starts to fetch its first piece, if that is from far away.
+    pub fn prefetch(&mut self) {
+        if let Self::Text(chunker) = self {
+            chunker.prefetch();
+        }
     }
 
     /// Gives up its descriptor and its buffers until the next piece is asked for.
@@ -50,6 +66,7 @@ impl Cursor {
         match self {
             Self::Text(chunker) => chunker.close(),
             Self::RowGroups(groups) => groups.close(),
+            Self::Blocks(blocks) => blocks.close(),
         }
     }
 
@@ -58,6 +75,7 @@ impl Cursor {
         match self {
             Self::Text(chunker) => chunker.input.follow(file),
             Self::RowGroups(groups) => groups.file.clone_from(file),
+            Self::Blocks(blocks) => blocks.input.follow(file),
         }
     }
 
@@ -66,6 +84,7 @@ impl Cursor {
         match self {
             Self::Text(chunker) => chunker.resume(may_grow),
             Self::RowGroups(groups) => groups.resume(),
+            Self::Blocks(blocks) => blocks.resume(may_grow),
         }
     }
 }
@@ -77,6 +96,7 @@ impl Iterator for Cursor {
         match self {
             Self::Text(chunker) => chunker.next().map(Piece::Text),
             Self::RowGroups(groups) => groups.next(),
+            Self::Blocks(blocks) => blocks.next(),
         }
     }
 }

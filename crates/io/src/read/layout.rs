@@ -12,8 +12,8 @@ use penstock_values::event_times;
 use super::cells::{self, Basis, Cells, Column, Syntax};
 use super::chunk::{Chunk, Flaw, Style, at_line, count_lines};
 use super::lines::Verbatim;
-use super::parquet::Batches;
 use super::records::{Fault, Records, Span, escape_invalid};
+use super::stated::Rows;
 use super::{ReadFormat, ReadOptions, csv, json, lines};
 
 /// A column that is converted.
@@ -116,22 +116,24 @@ impl Layout {
         Ok(Decoded { batch, times, rejected: locate(chunk, records.malformed) })
     }
 
-    /// Reads the next batch of a row group. A row's order is `order` plus its number in the file.
-    pub fn decode_stored(&self, batches: &mut Batches, order: u64) -> Result<Option<Decoded>> {
-        let first = batches.next_row;
-        let Some((rows, arrays)) = batches.next(self)? else { return Ok(None) };
+    /// Takes rows that a library has decoded. A row's order is `order` plus its number in the file.
+    pub fn decode_stated(
+        &self,
+        Rows { name, first, count: rows, columns: arrays }: Rows,
+        order: u64,
+    ) -> Result<Decoded> {
         let mut draft = Draft::default();
         let named = self.read.iter().map(|read| &read.column.name).zip(arrays.iter().cloned());
         let whole = hidden::batch(rows, named)?;
         self.read.iter().zip(arrays).for_each(|(read, array)| self.add(&mut draft, read, array, None));
         let (batch, times, faults) =
-            self.assemble(draft, (0..rows).map(|row| order.wrapping_add(first + row as u64)))?;
+            self.assemble(draft, (0..rows).map(|row| order.wrapping_add(first).wrapping_add(row as u64)))?;
         let reject = |Fault { row, error }| {
             let element = serde_json::Value::from(penstock_values::to_json_rows(&whole.slice(row, 1))?)[0].to_string();
-            let error = error.within(format_args!("{}, row {}", batches.name, first + row as u64 + 1));
+            let error = error.within(format_args!("{name}, row {}", first.wrapping_add(row as u64 + 1)));
             Ok(Rejected { element, error, is_whole_file: false })
         };
-        Ok(Some(Decoded { batch, times, rejected: faults.into_iter().map(reject).collect::<Result<_>>()? }))
+        Ok(Decoded { batch, times, rejected: faults.into_iter().map(reject).collect::<Result<_>>()? })
     }
 
     fn convert<S: Syntax>(

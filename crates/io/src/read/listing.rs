@@ -7,7 +7,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use penstock_plan::{Error, Result};
+use penstock_store::is_url;
 
+use super::objects;
 use super::records::escape_invalid;
 use super::stamp::Stamp;
 
@@ -17,17 +19,6 @@ pub type Listing = BTreeMap<PathBuf, Stamp>;
 /// A path as text, which no other path shares even if they are not UTF-8.
 pub fn name_of(path: &Path) -> String {
     escape_invalid(path.as_os_str().as_encoded_bytes())
-}
-
-/// Refuses a URL, by the name of its scheme.
-pub fn check_is_local(path: &str) -> Result<()> {
-    match path.split_once("://") {
-        Some((scheme, _)) if scheme.chars().all(|letter| letter.is_ascii_alphanumeric()) => {
-            let error = Error::pipeline(format!("can't read {path}: `{scheme}://` paths are not supported"));
-            Err(error.with_help("copy the files to this machine, or pipe them to the path `-`").about(path))
-        }
-        _ => Ok(()),
-    }
 }
 
 /// Whether `path` is standard input.
@@ -42,32 +33,44 @@ pub fn is_pipe(path: &str) -> bool {
 
 /// The file of that very name, the files under that folder, or else those that it matches as a glob.
 pub fn list(path: &str) -> Result<Listing> {
+    if is_url(path) {
+        return objects::list(path);
+    }
     let mut finder = Finder::default();
     if Path::new(path).exists() {
         finder.add(path.into())?;
         return Ok(finder.files);
     }
-    let matches = glob::glob(path).map_err(|error| {
-        Error::pipeline(format!("no file is named {path}, and it is not a valid pattern: {}", error.msg)).about(path)
-    })?;
-    // A wildcard passes over hidden names, unless the pattern spells out their first character.
-    let (fixed, wild) =
-        path.split_at(path.find(['*', '?', '[']).and_then(|at| path[..at].rfind('/')).map_or(0, |at| at + 1));
+    let matches = glob::glob(path).map_err(|error| invalid_pattern(path, &error))?;
+    let (fixed, wild) = split_at_wildcard(path);
     let fixed = Path::new(fixed).iter().filter(|part| *part != ".").count();
-    let is_unasked = |mark: u8| !wild.split('/').any(|part| part.as_bytes().first() == Some(&mark));
     let has_gone = |error: &glob::GlobError| error.error().kind() == io::ErrorKind::NotFound;
     for found in matches.filter(|found| !found.as_ref().is_err_and(has_gone)) {
         let found = found.map_err(|error| Error::io(format_args!("list {}", error.path().display()), error.error()))?;
         let mut parts = found.iter().filter(|part| *part != ".").skip(fixed);
-        if !parts.any(|part| hiding_mark(part.as_encoded_bytes()).is_some_and(is_unasked)) {
+        if !parts.any(|part| is_unasked(part.as_encoded_bytes(), wild)) {
             finder.add(found)?;
         }
     }
     Ok(finder.files)
 }
 
+pub fn invalid_pattern(path: &str, error: &glob::PatternError) -> Error {
+    Error::pipeline(format!("no file is named {path}, and it is not a valid pattern: {}", error.msg)).about(path)
+}
+
+/// The folders before a pattern's first wildcard, and the rest, which is empty if it has none.
+pub fn split_at_wildcard(path: &str) -> (&str, &str) {
+    path.split_at(path.find(['*', '?', '[']).map_or(path.len(), |at| path[..at].rfind('/').map_or(0, |at| at + 1)))
+}
+
+/// A wildcard passes over hidden names, unless the pattern spells out their first character.
+pub fn is_unasked(name: &[u8], wild: &str) -> bool {
+    hiding_mark(name).is_some_and(|mark| !wild.split('/').any(|part| part.as_bytes().first() == Some(&mark)))
+}
+
 /// The character that marks a name as not data, as in `.DS_Store` and `_SUCCESS`.
-fn hiding_mark(name: &[u8]) -> Option<u8> {
+pub fn hiding_mark(name: &[u8]) -> Option<u8> {
     name.first().copied().filter(|first| matches!(first, b'.' | b'_'))
 }
 

@@ -1,4 +1,4 @@
-//! Reads text, CSV, JSON and Parquet from files and pipes.
+//! Reads text, CSV, JSON, Parquet and Avro from files, objects and pipes.
 //!
 //! Planning lists the files (`listing`), samples them (`survey`, `tally`) and decides the columns (`columns`). In the
 //! run, a worker claims the next piece of a file (`board`, `partitions`), which is cut at a record's end (`chunker`).
@@ -7,6 +7,7 @@
 //! (`position`), and each run deals that among its hosts (`shares`).
 
 mod access;
+mod avro;
 mod board;
 mod cells;
 mod chunk;
@@ -20,11 +21,14 @@ mod layout;
 mod learned;
 mod lines;
 mod listing;
+mod match_all;
+mod objects;
 mod options;
 mod parquet;
 mod partitions;
 mod pipe;
 mod position;
+mod ranges;
 mod reader;
 mod records;
 mod scalar;
@@ -32,6 +36,7 @@ mod shares;
 mod simd;
 mod source;
 mod stamp;
+mod stated;
 mod survey;
 mod tally;
 #[cfg(test)]
@@ -39,6 +44,7 @@ mod tests;
 mod watch;
 
 pub use learned::Learned;
+pub use match_all::{EmptyMatch, MatchAll};
 pub use options::{CsvOptions, EventTime, Header, ReadContext, ReadFormat, ReadOptions};
 pub use parquet::guarded;
 pub use source::FileSource;

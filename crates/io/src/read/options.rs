@@ -13,7 +13,7 @@ use super::Learned;
 /// The keys of a file source.
 #[derive(Clone, Debug)]
 pub struct ReadOptions {
-    /// A file, a folder, a glob, or `-` for standard input.
+    /// A file, a folder or a glob, here or under `s3://` or `gs://`; or `-` for standard input.
     pub path: String,
     /// How the bytes are laid out.
     pub format: ReadFormat,
@@ -80,8 +80,9 @@ impl ReadOptions {
             ReadFormat::Text if self.schema.is_some() => {
                 refuse("schema", "text has the one column `line`, and takes no `schema`", "remove it")
             }
-            ReadFormat::Parquet { .. } if self.encoding.is_some() => {
-                refuse("encoding", "Parquet's text is always UTF-8, so it takes no `encoding`", "remove it")
+            format if format.states_types() && self.encoding.is_some() => {
+                let message = format!("{}'s text is always UTF-8, so it takes no `encoding`", format.name());
+                refuse("encoding", &message, "remove it")
             }
             ReadFormat::Csv(csv) if !csv.delimiter.iter().all(is_mark) => {
                 refuse("delimiter", "that character can't be the `delimiter`", "use ASCII, but no quote or line end")
@@ -113,6 +114,8 @@ pub enum ReadFormat {
         /// The columns to read; all of them by default.
         columns: Option<Vec<String>>,
     },
+    /// An Apache Avro container file.
+    Avro,
 }
 
 impl ReadFormat {
@@ -122,7 +125,12 @@ impl ReadFormat {
             Self::Csv(_) => "CSV",
             Self::Json => "JSON",
             Self::Parquet { .. } => "Parquet",
+            Self::Avro => "Avro",
         }
+    }
+
+    pub(super) fn states_types(&self) -> bool {
+        matches!(self, Self::Parquet { .. } | Self::Avro)
     }
 }
 

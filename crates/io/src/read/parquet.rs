@@ -1,40 +1,70 @@
 //! Parquet, split by row group.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
+use std::fs::File;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use arrow::array::{ArrayRef, new_null_array};
-use arrow::datatypes::{DataType, FieldRef, Schema};
+use arrow::datatypes::{DataType, FieldRef, Fields, Schema};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::reader::ChunkReader;
 use penstock_plan::{BATCH_ROWS, Error, Result, types};
-use penstock_values::{canonical_type, convert, unify};
+use penstock_store::Object;
+use penstock_values::canonical_type;
 
 use super::access::{Access, Stored};
 use super::chunk::Chunk;
-use super::csv::match_names;
 use super::cursor::Piece;
 use super::layout::Layout;
 use super::position::{Bookmark, Part};
-use super::records::missed;
+use super::ranges::{Coming, Fetched};
+use super::stated::{Projection, Rows, damaged, shielded};
+
+const PARQUET: &str = "Parquet";
+/// How many row groups of an object are fetched before any worker has claimed them.
+const GROUPS_AHEAD: usize = 2;
 
 /// Runs the Parquet library, which may panic on a damaged file.
 pub fn guarded<T, E: Display>(work: impl FnOnce() -> Result<T, E>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).map_err(|_| damaged("its contents are inconsistent"))?.map_err(damaged)
+    shielded(PARQUET, work)
 }
 
-fn damaged(cause: impl Display) -> Error {
-    Error::data(format!("it can't be read as Parquet: {cause}")).with_help("check that the file is whole")
+fn open(file: &Stored) -> Result<File> {
+    File::open(&file.path).map_err(|cause| Error::io("read it", &cause))
 }
 
-fn open(file: &Stored) -> Result<std::fs::File> {
-    file.open().map_err(|cause| Error::io("read it", &cause))
+/// Where a column of a row group is, unless its place or size is negative.
+fn bytes_of(chunk: &ColumnChunkMetaData) -> Option<Range<u64>> {
+    let start = u64::try_from(chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset())).ok()?;
+    Some(start..start + u64::try_from(chunk.compressed_size()).ok()?)
 }
+
+/// A file's footer, with text and bytes to be decoded straight to views.
+fn read_footer(file: &impl ChunkReader) -> Result<ArrowReaderMetadata> {
+    let footer = guarded(|| ArrowReaderMetadata::load(file, ArrowReaderOptions::new()))?;
+    // The library would ask for as much memory as these say.
+    let mut chunks = footer.metadata().row_groups().iter().flat_map(|group| group.columns());
+    if chunks.any(|chunk| bytes_of(chunk).is_none_or(|bytes| bytes.end > file.len())) {
+        return Err(damaged(PARQUET, "a column's place is negative, or past its end"));
+    }
+    let as_view = |field: &FieldRef| match canonical_type(field.data_type()) {
+        view @ (types::TEXT | types::BYTES) if !matches!(field.data_type(), DataType::FixedSizeBinary(_)) => {
+            Arc::new(field.as_ref().clone().with_data_type(view))
+        }
+        _ => field.clone(),
+    };
+    let schema = Arc::new(Schema::new(footer.schema().fields().iter().map(as_view).collect::<Vec<_>>()));
+    let options = ArrowReaderOptions::new().with_schema(schema);
+    Ok(guarded(|| ArrowReaderMetadata::try_new(footer.metadata().clone(), options)).unwrap_or(footer))
+}
+
+/// The row groups of an object that have been asked for. One that a worker has taken is `None`.
+type Ahead = Arc<Mutex<HashMap<u64, Option<Coming>>>>;
 
 /// The row groups that have been handed out and are not finished, with the rows that each has given.
 #[derive(Clone)]
@@ -70,6 +100,7 @@ pub struct RowGroups {
     begun: Begun,
     /// The groups that an earlier run began, last first.
     resumed: Vec<u64>,
+    ahead: Ahead,
     has_ended: bool,
 }
 
@@ -84,6 +115,7 @@ impl RowGroups {
             next: *offset,
             begun: Begun(Arc::new(Mutex::new(begun.clone()))),
             resumed: begun.keys().rev().copied().collect(),
+            ahead: Ahead::default(),
             has_ended: false,
         }
     }
@@ -104,35 +136,19 @@ impl RowGroups {
         (self.footer, self.has_ended) = (None, false);
     }
 
-    /// The footer, with text and bytes to be decoded straight to views; or `None` for an empty file.
+    /// The footer and the rows before each group, or `None` for an empty file.
     fn load_footer(&self) -> Result<Option<(ArrowReaderMetadata, Arc<[u64]>)>> {
-        let file = open(&self.file)?;
-        if file.metadata().is_ok_and(|found| found.len() == 0) {
-            return Ok(None);
-        }
-        let footer = guarded(|| ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()))?;
-        // The library asserts on these, which would print a panic beside our message.
-        let mut chunks = footer.metadata().row_groups().iter().flat_map(|group| group.columns());
-        if chunks.any(|chunk| {
-            chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()).min(chunk.compressed_size()) < 0
-        }) {
-            return Err(damaged("a column's place or size is negative"));
-        }
-        let as_view = |field: &FieldRef| match canonical_type(field.data_type()) {
-            view @ (types::TEXT | types::BYTES) if !matches!(field.data_type(), DataType::FixedSizeBinary(_)) => {
-                Arc::new(field.as_ref().clone().with_data_type(view))
-            }
-            _ => field.clone(),
+        let footer = match (self.file.stamp.size, self.file.object()) {
+            (0, _) => return Ok(None),
+            (size, Some(object)) => read_footer(&Fetched::footer(&object?, size)?)?,
+            (_, None) => read_footer(&open(&self.file)?)?,
         };
-        let schema = Arc::new(Schema::new(footer.schema().fields().iter().map(as_view).collect::<Vec<_>>()));
-        let viewed =
-            ArrowReaderMetadata::try_new(footer.metadata().clone(), ArrowReaderOptions::new().with_schema(schema));
         let rows_before = footer
             .metadata()
             .row_groups()
             .iter()
             .scan(0_u64, |rows, group| Some(std::mem::replace(rows, rows.saturating_add_signed(group.num_rows()))));
-        Ok(Some((viewed.unwrap_or_else(|_| footer.clone()), rows_before.collect())))
+        Ok(Some((footer.clone(), rows_before.collect())))
     }
 
     /// The next group. A file with none gives one that is empty, which still shows its columns.
@@ -156,7 +172,8 @@ impl RowGroups {
         let skipped = index.map_or(0, |index| *self.begun.lock().entry(index).or_default());
         let first_row = index.map_or(0, |index| rows_before[index as usize]);
         let lease = index.map(|index| Lease { begun: self.begun.clone(), index });
-        Some(Piece::RowGroup(RowGroup { file: self.file.clone(), name, footer, lease, first_row, skipped }))
+        let (file, ahead) = (self.file.clone(), self.ahead.clone());
+        Some(Piece::RowGroup(Box::new(RowGroup { file, name, footer, lease, first_row, skipped, unclaimed, ahead })))
     }
 }
 
@@ -169,81 +186,74 @@ pub struct RowGroup {
     first_row: u64,
     /// How many of its rows an earlier run emitted.
     skipped: u64,
+    /// The groups that come after it.
+    unclaimed: Range<u64>,
+    ahead: Ahead,
 }
 
 impl RowGroup {
-    fn names(&self) -> Vec<String> {
-        self.footer.schema().fields().iter().map(|field| field.name().clone()).collect()
-    }
-
-    /// Widens `columns` to hold its file's too.
-    pub fn add_columns_to(&self, columns: &mut Vec<(String, DataType)>) {
-        let known: Vec<String> = columns.iter().map(|(name, _)| name.clone()).collect();
-        for (field, place) in self.footer.schema().fields().iter().zip(match_names(&self.names(), &known)) {
-            match place {
-                Some(place) => columns[place].1 = unify(&columns[place].1, field.data_type()),
-                None => columns.push((field.name().clone(), canonical_type(field.data_type()))),
-            }
-        }
+    pub fn fields(&self) -> &Fields {
+        self.footer.schema().fields()
     }
 
     /// Starts to read the columns that `layout` asks for.
     pub fn open(self, layout: &Layout) -> Result<Batches> {
-        let fields = self.footer.schema().fields();
-        let mut sources = vec![None; layout.names.len()];
-        for (source, place) in match_names(&self.names(), &layout.names).into_iter().enumerate() {
-            match place {
-                Some(place) => sources[place] = Some(source),
-                None if layout.is_declared => {}
-                None => return Err(missed(format!("earlier files had no column `{}`", fields[source].name()))),
-            }
+        let projection = Projection::new(self.fields(), layout)?;
+        let roots = || ProjectionMask::roots(self.footer.parquet_schema(), projection.fields.iter().copied());
+        let mask = guarded(|| Ok::<_, Error>(roots()))?;
+        let reader = match self.file.object() {
+            Some(object) => self.reader(self.fetch(&object?, &mask)?, mask)?,
+            None => self.reader(open(&self.file)?, mask)?,
+        };
+        Ok(Batches { reader, projection, name: self.name, next_row: self.first_row + self.skipped, lease: self.lease })
+    }
+
+    /// Fetches its columns, and asks for those of the next groups.
+    fn fetch(&self, object: &Object, mask: &ProjectionMask) -> Result<Fetched> {
+        let start = |index: Option<u64>| {
+            let group = index.and_then(|index| self.footer.metadata().row_groups().get(index as usize));
+            let chunks = group.into_iter().flat_map(|group| group.columns()).enumerate();
+            let read = chunks.filter(|(leaf, _)| mask.leaf_included(*leaf)).filter_map(|(_, chunk)| bytes_of(chunk));
+            Coming::start(object, self.file.stamp.size, read)
+        };
+        let index = self.lease.as_ref().map(|lease| lease.index);
+        let mut ahead = self.ahead.lock().unwrap_or_else(PoisonError::into_inner);
+        let own = index.and_then(|index| ahead.insert(index, None)?).map_or_else(|| start(index), Ok)?;
+        for next in self.unclaimed.clone().take(GROUPS_AHEAD) {
+            ahead.entry(next).or_insert_with(|| start(Some(next)).ok());
         }
-        let sources: Vec<Option<usize>> = layout.read.iter().map(|read| sources[read.place]).collect();
-        for (read, field) in
-            layout.read.iter().zip(&sources).filter_map(|(read, source)| Some((read, &fields[(*source)?])))
-        {
-            read.column.check_holds(field.data_type())?;
-        }
-        let mask = ProjectionMask::roots(self.footer.parquet_schema(), sources.iter().flatten().copied());
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(open(&self.file)?, self.footer.clone());
-        let mut builder = builder
-            .with_row_groups(self.lease.iter().map(|lease| lease.index as usize).collect())
-            .with_projection(mask);
-        if self.skipped > 0 {
-            builder = builder.with_offset(self.skipped as usize);
-        }
-        let reader = guarded(|| builder.with_batch_size(BATCH_ROWS).build())?;
-        let mut projected: Vec<usize> = sources.iter().flatten().copied().collect();
-        projected.sort_unstable();
-        let places = sources.iter().map(|source| projected.binary_search(source.as_ref()?).ok()).collect();
-        Ok(Batches { reader, places, name: self.name, next_row: self.first_row + self.skipped, lease: self.lease })
+        drop(ahead);
+        own.wait()
+    }
+
+    fn reader(&self, file: impl ChunkReader + 'static, mask: ProjectionMask) -> Result<ParquetRecordBatchReader> {
+        let groups = self.lease.iter().map(|lease| lease.index as usize).collect();
+        guarded(|| {
+            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.footer.clone());
+            let builder = builder.with_row_groups(groups).with_projection(mask).with_batch_size(BATCH_ROWS);
+            if self.skipped > 0 { builder.with_offset(self.skipped as usize).build() } else { builder.build() }
+        })
     }
 }
 
 /// A row group that is being read.
 pub struct Batches {
     reader: ParquetRecordBatchReader,
-    /// Where each column that is read is in the reader's batches.
-    places: Vec<Option<usize>>,
+    projection: Projection,
     pub name: Arc<str>,
     /// How many rows of the file come before the next batch.
-    pub next_row: u64,
+    next_row: u64,
     lease: Option<Lease>,
 }
 
 impl Batches {
-    /// The next batch's length and columns.
-    pub fn next(&mut self, layout: &Layout) -> Result<Option<(usize, Vec<ArrayRef>)>> {
+    pub fn next(&mut self, layout: &Layout) -> Result<Option<Rows>> {
         let Some(batch) = guarded(|| self.reader.next().transpose())? else { return Ok(None) };
-        let columns = layout.read.iter().zip(&self.places).map(|(read, place)| match place {
-            Some(place) => convert(batch.column(*place), &read.column.data_type)
-                .map_err(|error| error.within(format_args!("column `{}`", read.column.name))),
-            None => Ok(new_null_array(&read.column.data_type, batch.num_rows())),
-        });
-        self.next_row += batch.num_rows() as u64;
+        let rows = self.projection.rows(&batch, layout, &self.name, self.next_row)?;
+        self.next_row = self.next_row.wrapping_add(rows.count as u64);
         if let Some(Lease { begun, index }) = &self.lease {
-            *begun.lock().entry(*index).or_default() += batch.num_rows() as u64;
+            *begun.lock().entry(*index).or_default() += rows.count as u64;
         }
-        Ok(Some((batch.num_rows(), columns.collect::<Result<_>>()?)))
+        Ok(Some(rows))
     }
 }

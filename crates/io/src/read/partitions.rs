@@ -12,6 +12,9 @@ use super::position::Part;
 /// How many files may be open at once.
 const MOST_OPEN: usize = 100;
 
+/// How many of the files that are next in line are fetched ahead, if they are objects.
+const PREFETCHED: usize = 8;
+
 /// Which partition the next piece comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pace {
@@ -99,6 +102,9 @@ impl Partitions {
         }
         if self.closed.remove(&best) {
             self.open.push(id);
+            for (_, next) in self.closed.iter().take(PREFETCHED) {
+                self.all.get_mut(next).and_then(|next| next.cursor.as_mut()).into_iter().for_each(Cursor::prefetch);
+            }
         }
         let partition = self.all.get_mut(&id)?;
         Some((id, partition.part.number, partition.cursor.take()?))

@@ -9,7 +9,7 @@ use penstock_plan::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::chunker::Remnant;
-use super::stamp::Stamp;
+use super::stamp::{Fingerprint, Stamp};
 
 const VERSION: u32 = 1;
 /// All of a file, however much it grows.
@@ -19,9 +19,9 @@ pub const WHOLE: Range<u64> = 0..u64::MAX;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Bookmark {
-    /// The bytes of decompressed and decoded text before them, or the row groups or blocks.
+    /// The bytes before them, once decompressed and decoded; in Parquet, the row groups.
     pub offset: u64,
-    /// The line ends before them.
+    /// The line ends before them; in Avro, the rows.
     #[serde(skip_serializing_if = "is_default")]
     pub lines: u64,
     /// They begin in the middle of a line.
@@ -77,6 +77,9 @@ pub struct Seen {
     /// Where a watched file would be read on from, if it grew; or `None` if it has yet to be read to its end.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub end: Option<Bookmark>,
+    /// Of a watched file that has been read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<Fingerprint>,
 }
 
 /// One host's position, or all hosts' together.

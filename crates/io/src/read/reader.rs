@@ -11,6 +11,7 @@ use super::board::{Board, Claim, Ticket};
 use super::cursor::Piece;
 use super::layout::{Decoded, Layout, Rejected};
 use super::parquet::Batches;
+use super::stated::Rows;
 
 /// The columns of the output for bad records.
 pub const REJECTED_COLUMNS: [&str; 3] = ["element", "msg", "stack"];
@@ -28,6 +29,8 @@ pub enum Rejects {
     Route,
     /// Such a file goes there too, since the files that come after it may be sound.
     RouteAll,
+    /// The same, but a store that fails to answer fails the job, which will then read the object when it is resumed.
+    RouteUnlessOutage,
     /// They are passed over, because this is only a rehearsal.
     Ignore,
 }
@@ -54,6 +57,7 @@ impl FileReader {
     fn decode(&mut self, piece: Piece, ticket: Ticket) -> Result<Option<Decoded>> {
         match piece {
             Piece::Text(chunk) => self.layout.decode(&chunk, ticket.order).map(Some),
+            Piece::Blocks(run) => Ok(self.decode_stated(run.decode(&self.layout), ticket, &run.name)),
             Piece::RowGroup(group) => {
                 let name = group.name.clone();
                 let opened = group.open(&self.layout).map(|batches| self.in_hand = Some((batches, ticket)));
@@ -62,11 +66,17 @@ impl FileReader {
         }
     }
 
+    fn decode_stated(&self, rows: Result<Option<Rows>>, ticket: Ticket, name: &str) -> Option<Decoded> {
+        let decoded = rows.transpose()?.and_then(|rows| self.layout.decode_stated(rows, ticket.order));
+        Some(decoded.unwrap_or_else(|error| unreadable(error, name)))
+    }
+
     fn decode_in_hand(&mut self, mut batches: Batches, ticket: Ticket) -> Option<Decoded> {
-        match self.layout.decode_stored(&mut batches, ticket.order) {
-            Ok(decoded) => decoded.inspect(|_| self.in_hand = Some((batches, ticket))),
-            Err(error) => Some(unreadable(error, &batches.name)),
-        }
+        let rows = batches.next(&self.layout);
+        let has_more = matches!(rows, Ok(Some(_)));
+        let decoded = self.decode_stated(rows, ticket, &batches.name);
+        self.in_hand = has_more.then_some((batches, ticket));
+        decoded
     }
 
     /// Fails on the first bad record that can't be set aside, or gives them all as rows.
@@ -79,6 +89,7 @@ impl FileReader {
         let is_fatal = |record: &&Rejected| match self.rejects {
             Rejects::Fail => true,
             Rejects::Route => record.is_whole_file,
+            Rejects::RouteUnlessOutage => record.error.kind() == ErrorKind::Environment,
             Rejects::RouteAll | Rejects::Ignore => false,
         };
         if let Some(Rejected { error, .. }) = rejected.iter().find(is_fatal) {
@@ -116,7 +127,11 @@ impl Reader for FileReader {
                     Claim::Nothing { retry } if pieces == 0 => return Ok(Reading::Waiting { retry }),
                     Claim::Nothing { .. } => break,
                     Claim::Piece(piece, ticket) => {
-                        bytes += if let Piece::Text(chunk) = &piece { chunk.len } else { 0 };
+                        bytes += match &piece {
+                            Piece::Text(chunk) => chunk.len,
+                            Piece::Blocks(run) => run.len(),
+                            Piece::RowGroup(_) => 0,
+                        };
                         (self.decode(piece, ticket)?, ticket)
                     }
                 },

@@ -61,7 +61,7 @@ impl Work {
                 let error = Error::pipeline(format!("{path} is new since the job read its input to the end"));
                 return Err(error.with_help("read it all again with `--fresh`, or use `watch` to take in new files"));
             }
-            work.seen.push(Seen { path, stamp: file.stamp.clone(), number: next_number, end: None });
+            work.seen.push(Seen { path, stamp: file.stamp.clone(), number: next_number, end: None, fingerprint: None });
             work.parts.push((file.clone(), Part::whole(next_number)));
             next_number += 1;
         }

@@ -11,6 +11,7 @@ use penstock_model::time::BEGINNING;
 use penstock_plan::{
     Demand, Error, ErrorKind, Flow, Host, Output, Port, Reader, Result, Role, Shape, Source, Use, Worker, types,
 };
+use penstock_store::is_url;
 
 use super::access::{Access, Stored, check_packing};
 use super::board::{Board, Supply};
@@ -18,7 +19,7 @@ use super::cells::{Basis, Column};
 use super::chunker::Cutting;
 use super::layout::Layout;
 use super::learned::Lesson;
-use super::listing::{check_is_local, is_pipe, is_standard_input, list};
+use super::listing::{is_pipe, is_standard_input, list};
 use super::pipe::Pipe;
 use super::position::{Part, Position};
 use super::reader::{FileReader, REJECTED_COLUMNS, Rejects, Widen};
@@ -40,7 +41,7 @@ enum Kind {
     Pipe,
 }
 
-/// Reads text, CSV, JSON or Parquet from files or a pipe.
+/// Reads text, CSV, JSON, Parquet or Avro from files, objects or a pipe.
 pub struct FileSource {
     options: ReadOptions,
     kind: Kind,
@@ -178,6 +179,7 @@ impl FileSource {
 
     fn rejects(&self) -> Rejects {
         match self.kind {
+            Kind::Watched(_) if is_url(&self.options.path) => Rejects::RouteUnlessOutage,
             Kind::Watched(_) => Rejects::RouteAll,
             _ if self.flow == Flow::Unbounded || self.options.error_output.is_some() => Rejects::Route,
             _ => Rejects::Fail,
@@ -213,7 +215,9 @@ impl FileSource {
     fn measure(&self, file: &Stored, part: &Part) -> Measure {
         let (from, grain) = match self.options.format {
             ReadFormat::Parquet { .. } => (0, Some(1)),
-            _ if file.is_compressed() || self.options.encoding.is_some() => (0, None),
+            ReadFormat::Avro => (part.bookmark.offset, None),
+            // A host finds where its stretch starts by going through all that is before it, which must be quick.
+            _ if file.is_compressed() || self.options.encoding.is_some() || is_url(&self.options.path) => (0, None),
             _ => (part.bookmark.offset, Some(LEAST_STRETCH)),
         };
         Measure { from, grain: grain.filter(|_| self.flow == Flow::Batch) }
@@ -246,12 +250,13 @@ impl FileSource {
 
 fn find_input(options: &ReadOptions, learned: &Learned) -> Result<(Kind, Arc<[Stored]>)> {
     let path = &options.path;
-    check_is_local(path)?;
     if is_pipe(path) {
         let refuse = |message: &str, help: &str| Err(Error::pipeline(message).with_help(help).about(path));
         return match (&options.format, options.watch) {
             (_, Some(_)) => refuse("a pipe can't be watched", "remove `watch`, and run with --streaming"),
-            (ReadFormat::Parquet { .. }, _) => refuse("Parquet can't be read from a pipe", "save it to a file first"),
+            (format, _) if format.states_types() => {
+                refuse(&format!("{} can't be read from a pipe", format.name()), "save it to a file first")
+            }
             _ => Ok((Kind::Pipe, Arc::default())),
         };
     }
@@ -264,7 +269,8 @@ fn find_input(options: &ReadOptions, learned: &Learned) -> Result<(Kind, Arc<[St
     files.iter().try_for_each(|file| check_packing(&file.path))?;
     if files.is_empty() && options.watch.is_none() {
         let error = Error::pipeline(format!("no file matches {path}")).about(path);
-        return Err(error.with_help("check the path, which is taken from the folder that the command is run in"));
+        let from = if is_url(path) { "" } else { ", which is taken from the folder that the command is run in" };
+        return Err(error.with_help(format!("check the path{from}")));
     }
     if options.watch.is_none() {
         lesson.take_files(files.clone());

@@ -1,7 +1,8 @@
 //! What a listing says of a file, and whether two listings show the same one.
 
-use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
+use std::fs::{File, Metadata};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,28 @@ pub struct Stamp {
     pub tag: Option<String>,
 }
 
+/// A checksum of the bytes before some place in a file, which tells a file that has grown from one written over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fingerprint {
+    end: u64,
+    crc32: u32,
+}
+
+impl Fingerprint {
+    const BYTES: u64 = 4 << 10;
+
+    /// `None` if the file can't be read.
+    pub fn of(path: &Path, end: u64) -> Option<Self> {
+        let mut bytes = vec![0; end.min(Self::BYTES) as usize];
+        File::open(path).ok()?.read_exact_at(&mut bytes, end.saturating_sub(Self::BYTES)).ok()?;
+        Some(Self { end, crc32: crc32fast::hash(&bytes) })
+    }
+
+    pub fn has_changed(self, path: &Path) -> bool {
+        Self::of(path, self.end).is_some_and(|now| now != self)
+    }
+}
+
 pub fn nanoseconds(time: SystemTime) -> Option<u64> {
     time.duration_since(UNIX_EPOCH).ok()?.as_nanos().try_into().ok()
 }
@@ -38,7 +61,8 @@ impl Stamp {
 
     /// Whether a file of the same name holds the same bytes, as it does after a copy that keeps times.
     pub fn has_contents_of(&self, other: &Self) -> bool {
-        (self.size, self.modified, &self.tag) == (other.size, other.modified, &other.tag)
+        // A store gives an object's time more finely in a listing than when it is asked for by name.
+        (self.size, &self.tag) == (other.size, &other.tag) && (self.tag.is_some() || self.modified == other.modified)
     }
 
     /// Whether a file of the same name is the `earlier` one, perhaps grown. An object never grows.

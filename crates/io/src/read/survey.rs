@@ -7,12 +7,14 @@ use penstock_plan::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::access::{Access, Input, Stored};
+use super::avro::Blocks;
 use super::chunk::{Chunk, Flaw, Style, at_line, count_lines};
 use super::chunker::{Chunker, Cutting};
 use super::cursor::{Cursor, Piece};
 use super::parquet::RowGroups;
 use super::pipe::Pipe;
 use super::position::Part;
+use super::stated::add_columns;
 use super::tally::{MOST_COLUMNS, Members};
 use super::{ReadFormat, csv, json};
 
@@ -35,7 +37,7 @@ pub struct Survey {
     /// The columns of text formats.
     pub columns: Members,
     /// The columns of files that state their types.
-    #[serde(with = "stated")]
+    #[serde(with = "as_schema")]
     pub stated: Vec<(String, DataType)>,
     pub rows: usize,
     /// Nothing was left unseen.
@@ -46,7 +48,7 @@ pub struct Survey {
 }
 
 /// Stores columns as an Arrow IPC stream with no rows, in base64.
-mod stated {
+mod as_schema {
     use arrow::datatypes::{DataType, Schema};
     use arrow::ipc::reader::StreamReader;
     use arrow::ipc::writer::StreamWriter;
@@ -75,14 +77,14 @@ impl Survey {
 
     /// Takes in a piece, and gives its size.
     pub fn add(&mut self, piece: &Piece) -> Result<u64> {
-        match piece {
-            Piece::Text(chunk) => self.add_chunk(chunk),
-            Piece::RowGroup(group) => {
-                group.add_columns_to(&mut self.stated);
-                self.rows += 1;
-                Ok(0)
-            }
-        }
+        let fields = match piece {
+            Piece::Text(chunk) => return self.add_chunk(chunk),
+            Piece::RowGroup(group) => group.fields(),
+            Piece::Blocks(run) => run.fields(),
+        };
+        add_columns(fields, &mut self.stated);
+        self.rows += 1;
+        Ok(0)
     }
 
     fn add_chunk(&mut self, chunk: &Chunk) -> Result<u64> {
@@ -148,6 +150,10 @@ impl Opener {
     pub fn cursor_at(&self, file: &Stored, part: &Part) -> Cursor {
         match self.cutting.format {
             ReadFormat::Parquet { .. } => Cursor::RowGroups(Box::new(RowGroups::new(file, &self.access, part))),
+            ReadFormat::Avro => {
+                let input = Input::stored(file, &self.access).binary();
+                Cursor::Blocks(Box::new(Blocks::new(input, self.cutting.chunk_bytes, &part.bookmark)))
+            }
             _ => Cursor::Text(Box::new(Chunker::new(Input::stored(file, &self.access), self.cutting.clone()).at(part))),
         }
     }
@@ -180,7 +186,8 @@ impl Opener {
         for file in files {
             // A file with no rows costs nothing, since it tells nothing.
             let rows = survey.rows;
-            for piece in opener.cursor(file) {
+            // The first piece of a file that states its columns shows them all.
+            for piece in opener.cursor(file).take(if self.cutting.format.states_types() { 1 } else { usize::MAX }) {
                 if spent >= budget {
                     return Ok(survey);
                 }

@@ -13,7 +13,7 @@ use super::cursor::Cursor;
 use super::listing::{Listing, list, name_of};
 use super::partitions::Partition;
 use super::position::{Part, Position, Seen};
-use super::stamp::Stamp;
+use super::stamp::{Fingerprint, Stamp};
 use super::survey::Opener;
 
 /// The least time for which a file must hold still before a last line with no line end is taken to be whole.
@@ -25,12 +25,21 @@ struct Watched {
     still_since: Instant,
     /// Whether it has been handed out with that stamp.
     is_released: bool,
+    /// Of what it held when it was last handed out.
+    fingerprint: Option<Fingerprint>,
     /// The part that a checkpoint left unfinished, which keeps its place in the order.
     unfinished: Option<Part>,
     /// `None` while it is being read.
     cursor: Option<Cursor>,
     /// The watermark that rows waiting in it hold back, and since when.
     hold: Option<(Micros, Instant)>,
+}
+
+impl Watched {
+    fn new(stamp: &Stamp, cursor: Cursor, now: Instant) -> Self {
+        let (stamp, cursor) = (stamp.clone(), Some(cursor));
+        Self { stamp, still_since: now, is_released: false, fingerprint: None, unfinished: None, cursor, hold: None }
+    }
 }
 
 /// Follows the files that a path names, or one host's share of them.
@@ -70,16 +79,15 @@ impl Watcher {
     pub fn recall(&mut self, position: &Position) {
         let parts: HashMap<u64, &Part> = position.parts.iter().map(|part| (part.number, part)).collect();
         self.next_number = position.next_number;
-        for Seen { path, stamp, number, end } in &position.files {
+        for Seen { path, stamp, number, end, fingerprint } in &position.files {
             let unfinished = parts.get(number).filter(|_| end.is_none()).map(|part| (*part).clone());
             let ended = end.clone().map(|end| Part::whole(0).at(end, BEGINNING));
             let Some(part) = unfinished.as_ref().or(ended.as_ref()).filter(|_| self.owns(path, stamp)) else {
                 continue;
             };
-            let cursor = Some(self.opener.cursor_at(&Stored { path: path.into(), stamp: stamp.clone() }, part));
-            let (stamp, still_since, is_released) = (stamp.clone(), Instant::now(), end.is_some());
-            self.recalled
-                .push((path.clone(), Watched { stamp, still_since, is_released, unfinished, cursor, hold: None }));
+            let cursor = self.opener.cursor_at(&Stored { path: path.into(), stamp: stamp.clone() }, part);
+            let (file, fingerprint) = (Watched::new(stamp, cursor, Instant::now()), *fingerprint);
+            self.recalled.push((path.clone(), Watched { is_released: end.is_some(), fingerprint, unfinished, ..file }));
         }
     }
 
@@ -92,15 +100,16 @@ impl Watcher {
         {
             let bookmark = file.cursor.as_ref().map(Cursor::bookmark).unwrap_or_default();
             let is_read = file.is_released && bookmark.begun.is_empty() && !file.cursor.iter().any(Cursor::holds_tail);
+            let seen = Seen { path, stamp: file.stamp.clone(), number: 0, end: None, fingerprint: file.fingerprint };
             let part = match partition.map(|partition| partition.left()).or_else(|| file.unfinished.clone()) {
                 None if is_read => {
-                    position.files.push(Seen { path, stamp: file.stamp.clone(), number: 0, end: Some(bookmark) });
+                    position.files.push(Seen { end: Some(bookmark), ..seen });
                     continue;
                 }
                 None => Part::whole(take_number(&mut next_number, self.host)).at(bookmark, BEGINNING),
                 Some(part) => part,
             };
-            position.files.push(Seen { path, stamp: file.stamp.clone(), number: part.number, end: None });
+            position.files.push(Seen { number: part.number, ..seen });
             position.parts.push(part);
         }
         position.next_number = next_number;
@@ -138,24 +147,24 @@ impl Watcher {
         let busy: HashSet<u64> =
             self.files.values().filter(|file| file.cursor.is_none()).filter_map(|file| file.stamp.inode).collect();
         for (path, stamp) in listing.into_iter().filter(|(_, stamp)| stamp.inode.is_none_or(|at| !busy.contains(&at))) {
-            let file = self.files.entry(path.clone()).or_insert_with(|| Watched {
-                cursor: Some(self.opener.cursor(&Stored { path: path.clone(), stamp: stamp.clone() })),
-                stamp: stamp.clone(),
-                still_since: now,
-                is_released: false,
-                unfinished: None,
-                hold: None,
-            });
+            let stored = || Stored { path: path.clone(), stamp: stamp.clone() };
+            let fresh = || Watched::new(&stamp, self.opener.cursor(&stored()), now);
+            let file = self.files.entry(path.clone()).or_insert_with(fresh);
+            let has_changed = file.cursor.is_some() && !stamp.has_contents_of(&file.stamp);
+            if has_changed && file.fingerprint.is_some_and(|fingerprint| fingerprint.has_changed(&path)) {
+                *file = fresh();
+            }
             let Some(cursor) = &mut file.cursor else { continue };
-            if !stamp.has_contents_of(&file.stamp) {
+            if has_changed {
                 (file.still_since, file.is_released) = (now, false);
-                cursor.follow(&Stored { path: path.clone(), stamp: stamp.clone() });
+                cursor.follow(&stored());
             }
             file.stamp = stamp;
             let is_final = (now - file.still_since).max(file.stamp.age()) >= self.patience;
             let has_work = !file.is_released || (is_final && cursor.holds_tail());
             if has_work && (are_old || file.still_since < now) {
                 (file.is_released, file.hold) = (true, None);
+                file.fingerprint = file.stamp.inode.and_then(|_| Fingerprint::of(&path, file.stamp.size));
                 cursor.resume(!is_final && file.stamp.inode.is_some());
                 let next = || Part::whole(take_number(&mut self.next_number, self.host));
                 let part = file.unfinished.take().unwrap_or_else(next);

@@ -14,10 +14,10 @@ use penstock_plan::{Flow, Result, Shape, Sink, Source, Transform, nearest};
 use crate::tree::Node;
 
 /// Beam's transform types that Penstock lacks. Its readers and writers are in [`UNSUPPORTED_CONNECTORS`].
-pub(crate) const UNSUPPORTED_TYPES: &str = "AnomalyDetection DicomSearch Enrichment IcebergAddFiles Join MatchAll MLTransform \
+pub(crate) const UNSUPPORTED_TYPES: &str = "AnomalyDetection DicomSearch Enrichment IcebergAddFiles Join MLTransform \
     PyTransform RunInference Sql";
 /// What follows `ReadFrom` or `WriteTo` in the names of Beam's other connectors.
-pub(crate) const UNSUPPORTED_CONNECTORS: &str = "Avro BigQuery BigQueryCDC BigTable BigtableCDC Datadog Debezium DeltaCDC \
+pub(crate) const UNSUPPORTED_CONNECTORS: &str = "BigQuery BigQueryCDC BigTable BigtableCDC Datadog Debezium DeltaCDC \
     Firestore IbmMQ Iceberg IcebergCDC Jdbc Jms Kafka Kinesis MongoDB MySql Oracle Postgres PubSub Snowflake Spanner \
     SpannerCDC Splunk SqlServer TFRecord";
 /// Beam's config keys that are refused by name on the types that don't list them.

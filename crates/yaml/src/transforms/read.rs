@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use arrow::datatypes::{DataType, Fields};
-use penstock_io::read::{CsvOptions, EventTime, FileSource, Header, ReadContext, ReadFormat, ReadOptions};
-use penstock_plan::{Result, Source, types};
+use penstock_io::read::{
+    CsvOptions, EmptyMatch, EventTime, FileSource, Header, MatchAll, ReadContext, ReadFormat, ReadOptions,
+};
+use penstock_plan::{Result, Shape, Source, Transform, types};
 use penstock_values::{fields_from_json_schema, type_from_json_schema};
 
 use super::{
-    Build, DELIMITER_KEYS, ERROR_HANDLING, JSON_LAYOUT_KEYS, Key, TransformType, character, delimiter, json_lines, optional, path,
-    required,
+    Build, DELIMITER_KEYS, ERROR_HANDLING, JSON_LAYOUT_KEYS, Key, TransformType, character, delimiter, json_lines,
+    optional, path, required,
 };
 use crate::blame::point_into;
 use crate::errors::error_output;
@@ -18,7 +20,7 @@ use crate::tree::Node;
 use crate::windowing::{length, positive_length};
 
 const FILE_KEYS: &[Key] = &[
-    required("path", "a file, a folder, a glob, or `-` for standard input"),
+    required("path", "a file, a folder or a glob, here or under `s3://` or `gs://`; or `-` for standard input"),
     optional("schema", "a JSON schema of the rows"),
     optional("encoding", "the text's encoding, such as `latin1`"),
     optional("event_time", "`field`, `max_delay`, `idle_after` and `format` of the rows' event time"),
@@ -62,6 +64,21 @@ pub const TYPES: &[TransformType] = &[
             source(config, ReadFormat::Parquet { columns: config.read("columns", Node::names)? }, context)
         }),
     },
+    TransformType {
+        name: "ReadFromAvro",
+        summary: "Reads Avro container files.",
+        key_sets: &[FILE_KEYS],
+        build: Build::Source(|config, context| source(config, ReadFormat::Avro, context)),
+    },
+    TransformType {
+        name: "MatchAll",
+        summary: "Lists the files that each row's pattern matches.",
+        key_sets: &[&[
+            optional("file_pattern", "the field that holds the pattern; by default the only one"),
+            optional("empty_match_treatment", "`ALLOW` (the default), `DISALLOW` or `ALLOW_IF_WILDCARD`"),
+        ]],
+        build: Build::Transform(match_all),
+    },
 ];
 
 fn source(config: &Node, format: ReadFormat, context: &ReadContext) -> Result<Box<dyn Source>> {
@@ -76,6 +93,17 @@ fn source(config: &Node, format: ReadFormat, context: &ReadContext) -> Result<Bo
         infer_times: false,
     };
     Ok(Box::new(FileSource::new(options, context)?))
+}
+
+fn match_all(config: &Node, input: &Shape) -> Result<Box<dyn Transform>> {
+    let choices = [
+        ("ALLOW", EmptyMatch::Allow),
+        ("DISALLOW", EmptyMatch::Disallow),
+        ("ALLOW_IF_WILDCARD", EmptyMatch::AllowIfWildcard),
+    ];
+    let empty = config.read("empty_match_treatment", |node| node.choice("treatment", &choices))?;
+    let field = config.read("file_pattern", Node::string)?;
+    Ok(Box::new(MatchAll::new(input, field.as_deref(), empty.unwrap_or(EmptyMatch::Allow))?))
 }
 
 fn schema(node: &Node) -> Result<Fields> {

@@ -220,7 +220,7 @@ fn every_chunk_size_gives_back_the_cells_that_were_written() {
 fn damaged_bytes_give_the_same_outcome_at_every_chunk_size() {
     let mut random = fastrand::Rng::with_seed(2);
     let clean = "a,n,b\n".to_owned() + &"x,1,\"é,\"\"\ny\"\n\"\",-2.5,NA\r\n".repeat(4);
-    for _ in 0..600 {
+    for () in super::rounds(600) {
         let mut bytes = clean.clone().into_bytes();
         mutate(&mut random, &mut bytes, b"\",;\n\r 0.");
         let outcome = |size| {
@@ -231,4 +231,27 @@ fn damaged_bytes_give_the_same_outcome_at_every_chunk_size() {
         };
         assert_eq!(outcome(random.usize(1..40)), outcome(1 << 12), "{}", bytes.escape_ascii());
     }
+}
+
+#[test]
+fn dates_and_timestamps_are_inferred_on_request_where_nothing_is_lost() {
+    let text = "day,at,fine,local,mixed\n2026-01-31,2026-01-31,2026-01-31T00:00:00.0000001Z,03/04/2026,2026-01-31\n\
+        NA,2026-01-31 09:05:00+01:00,,04/04/2026,soon\n";
+    let json = "{\"day\":\"2026-01-31\",\"at\":\"2026-01-31T08:05:00Z\"}\n{\"day\":null}";
+    for (mut case, rest) in [(Case::of(csv(), text), &["string"; 3][..]), (Case::of(ReadFormat::Json, json), &[])] {
+        case.options.infer_times = true;
+        let outcome = case.run().unwrap();
+        let fields = outcome.batches[0].schema_ref().fields().iter();
+        let names: Vec<_> = fields.map(|field| penstock_plan::types::name(field.data_type())).collect();
+        assert_eq!(names, [&["date", "timestamp"], rest].concat());
+        assert!(outcome.json().to_string().contains("2026-01-31T08:05:00Z") && outcome.rows[1]["day"].is_null());
+    }
+}
+
+#[test]
+fn a_late_time_of_day_widens_inferred_dates() {
+    let mut case =
+        Case::of(csv(), format!("day,pad\n{}2026-01-31 09:05,\n", format!("2026-01-31,{:500}\n", "x").repeat(2000)));
+    case.options.infer_times = true;
+    assert_eq!(case.rows()[2000]["day"], "2026-01-31T09:05:00Z");
 }

@@ -49,8 +49,8 @@ fn folders_and_patterns_pass_over_hidden_files() {
     assert_eq!(lines(&files().path("a[1].txt")), ["a[1].txt"]);
     files().path("*.csv").fails_with(&["no file matches", "*.csv"]);
     let mut remote = files();
-    remote.options.path = "s3://bucket/key".into();
-    remote.fails_with(&["`s3://`"]);
+    remote.options.path = "ftp://bucket/key".into();
+    remote.fails_with(&["`ftp://`"]);
 }
 
 #[test]

@@ -99,7 +99,7 @@ fn essence(value: &Value) -> Value {
 #[test]
 fn damaged_lines_are_judged_and_read_as_serde_json_does() {
     let mut random = fastrand::Rng::with_seed(1);
-    for _ in 0..500 {
+    for () in super::rounds(500) {
         let mut text = b"{}\n".to_vec();
         let template = random_object(&mut random, 0);
         for _ in 0..random.usize(1..12) {
@@ -125,7 +125,7 @@ fn damaged_lines_are_judged_and_read_as_serde_json_does() {
 #[test]
 fn a_damaged_array_gives_the_same_outcome_at_every_chunk_size() {
     let mut random = fastrand::Rng::with_seed(2);
-    for _ in 0..300 {
+    for () in super::rounds(300) {
         let rows: Value = (0..4).map(|_| random_object(&mut random, 1)).collect();
         let mut bytes = rows.to_string().into_bytes().split_off(2);
         mutate(&mut random, &mut bytes, b"{}[]\",\\\n");

@@ -4,9 +4,11 @@ mod csv;
 mod files;
 mod json;
 mod resume;
+mod stated;
 mod streams;
 
 use std::fs;
+use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use penstock_plan::{Demand, ErrorKind, Host, Reader, Result, Source, Use, Worker};
@@ -175,6 +177,19 @@ impl Case {
         let message = self.run().unwrap_err().to_string();
         assert!(words.iter().all(|word| message.contains(word)), "{message:?} lacks one of {words:?}");
     }
+}
+
+/// So many rounds of a seeded test, and then more until `PENSTOCK_FUZZ_SECONDS` have passed.
+fn rounds(least: usize) -> impl Iterator<Item = ()> {
+    let seconds = std::env::var("PENSTOCK_FUZZ_SECONDS").map_or(0, |seconds| seconds.parse().unwrap());
+    let end = Instant::now() + Duration::from_secs(seconds);
+    (0..).map_while(move |round| {
+        if round < least || Instant::now() < end {
+            return Some(());
+        }
+        println!("{round} rounds");
+        None
+    })
 }
 
 /// Changes, removes or adds a few bytes, most of them from `alphabet`.

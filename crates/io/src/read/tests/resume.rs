@@ -28,11 +28,12 @@ fn restart(case: &mut Case) {
 }
 
 /// Each row with its order, and each bad record, sorted.
-fn digest(outcome: &Outcome) -> (Vec<(u64, String)>, Vec<(String, String)>) {
+fn digest(outcome: &Outcome) -> (Vec<(u64, String)>, Vec<String>) {
     let orders = outcome.batches.iter().map(|batch| Hidden::Order.of(batch).unwrap().as_primitive::<UInt64Type>());
     let orders = orders.flat_map(|orders| orders.values().iter().copied());
     let mut rows: Vec<_> = orders.zip(outcome.rows.iter().map(Value::to_string)).collect();
-    let mut rejected = outcome.rejected.clone();
+    let mut rejected =
+        outcome.rejected.iter().map(|(element, message)| format!("{element}: {message}")).collect::<Vec<_>>();
     rows.sort();
     rejected.sort();
     (rows, rejected)
@@ -40,7 +41,7 @@ fn digest(outcome: &Outcome) -> (Vec<(u64, String)>, Vec<(String, String)>) {
 
 /// Reads `case` a little at a time, on a new number of hosts and workers each time, and compares with one run.
 #[track_caller]
-fn survives_restarts(case: Case) {
+pub fn survives_restarts(case: Case) {
     let mut case = case.routed().asking(Hidden::Order.name(), Use::Carried);
     let whole = digest(&case.run().unwrap());
     let (mut random, mut outcome, mut positions) = (fastrand::Rng::with_seed(7), Outcome::default(), Vec::new());
@@ -165,8 +166,9 @@ fn watched_files_are_read_once_across_restarts_and_forgotten_when_deleted() {
         restart(case);
         let source = case.resume(0, 1, &positions).unwrap();
         let mut reader = open(&source);
-        assert!(reader.progress().watermark <= 2 * SECOND);
+        let start = reader.progress().watermark;
         assert_eq!(read_records(&mut *reader, rows.as_array().unwrap().len()).json(), rows);
+        assert!(rows.as_array().unwrap().iter().all(|row| row["t"].as_i64().unwrap() * SECOND >= start));
         positions = vec![source.position().unwrap()];
         positions[0].clone()
     };
@@ -175,6 +177,9 @@ fn watched_files_are_read_once_across_restarts_and_forgotten_when_deleted() {
     append(&case, "b", "0\n");
     run(&mut case, json!([]));
     run(&mut case, json!([{"t": 30}]));
+    // Written over in its place, and longer, it has not grown.
+    case.write("b", "t\n31\n32\n33\n");
+    run(&mut case, json!([{"t": 31}, {"t": 32}, {"t": 33}]));
     ["rotated", "b"].iter().for_each(|name| fs::remove_file(case.folder.path().join(name)).unwrap());
     // The columns are known without a file to sample.
     assert!(run(&mut case, json!([])).contains("rotated"));
