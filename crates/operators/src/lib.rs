@@ -3,13 +3,17 @@
 mod aggregate;
 mod deduplicate;
 pub mod grouping;
-mod keys;
+#[doc(hidden)]
+pub mod keys;
 mod prefetch;
+pub mod relational;
 pub mod rowwise;
-mod select;
+#[doc(hidden)]
+pub mod select;
 mod small_map;
 mod spill;
-mod tagged;
+#[doc(hidden)]
+pub mod tagged;
 pub mod time;
 
 pub use deduplicate::deduplicate;

@@ -63,7 +63,7 @@ impl SpillFile {
     }
 }
 
-fn disk_error(budget: &Budget, cause: &io::Error) -> Error {
+pub fn disk_error(budget: &Budget, cause: &io::Error) -> Error {
     Error::io(format_args!("spill to {}", budget.scratch.display()), cause)
         .with_help("free some space, set TMPDIR to a larger disk, or raise `--memory`")
 }

@@ -35,7 +35,8 @@ pub fn read(from: &mut dyn Read) -> io::Result<RecordBatch> {
     batch.ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
 }
 
-fn compact(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+/// A column that holds on to no text but its own.
+pub fn compact(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     Ok(match column.data_type() {
         DataType::Utf8View => Arc::new(column.as_string_view().gc()),
         DataType::BinaryView => Arc::new(column.as_binary_view().gc()),

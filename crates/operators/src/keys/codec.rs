@@ -173,7 +173,7 @@ fn unpack(table: &KeyTable, ids: &[KeyId]) -> BinaryViewArray {
 }
 
 /// Makes `-0.0` and `0.0` one key, and every NaN one key.
-fn with_one_zero(column: &ArrayRef) -> ArrayRef {
+pub fn with_one_zero(column: &ArrayRef) -> ArrayRef {
     match column.data_type() {
         DataType::Float64 => Arc::new(
             column

@@ -11,7 +11,8 @@ use crate::prefetch::{AHEAD, prefetch};
 /// A key's number in one [`KeyTable`]. The number of a released key is used again.
 pub type KeyId = u32;
 
-const NO_KEY: KeyId = KeyId::MAX;
+/// What [`KeyTable::find`] gives for a key that it lacks.
+pub const NO_KEY: KeyId = KeyId::MAX;
 
 #[derive(Clone, Copy)]
 struct Bucket {
@@ -55,21 +56,43 @@ impl KeyTable {
     /// The id of each row's key. The caller must [`KeyTable::retain`] each new one.
     pub fn intern(&mut self, keys: &Keys) -> Vec<KeyId> {
         self.make_room();
+        let mut ids = self.guess(keys);
+        for (row, (id, &packed)) in ids.iter_mut().zip(&keys.packed).enumerate() {
+            if !self.is_key(*id, packed, keys.long(row)) {
+                *id = self.find_or_insert(self.seeds.hash(packed), packed, keys.long(row));
+            }
+        }
+        ids
+    }
+
+    /// The id of each row's key, or [`NO_KEY`].
+    pub fn find(&self, keys: &Keys) -> Vec<KeyId> {
+        if self.buckets.is_empty() {
+            return vec![NO_KEY; keys.packed.len()];
+        }
+        let mut ids = self.guess(keys);
+        for (row, (id, &packed)) in ids.iter_mut().zip(&keys.packed).enumerate() {
+            if *id != NO_KEY && !self.is_key(*id, packed, keys.long(row)) {
+                *id =
+                    self.buckets[self.probe(self.seeds.hash(packed), |id| self.is_key(id, packed, keys.long(row)))].id;
+            }
+        }
+        ids
+    }
+
+    #[inline]
+    fn is_key(&self, id: KeyId, packed: u128, long: Option<&[u8]>) -> bool {
+        self.packed.get(id as usize) == Some(&packed) && long.is_none_or(|bytes| bytes == self.long(id))
+    }
+
+    /// A lookup takes two passes, so that no load waits for another: the buckets give a guess, and the keys confirm it.
+    fn guess(&self, keys: &Keys) -> Vec<KeyId> {
         let hashes: Vec<u32> = keys.packed.iter().map(|&packed| self.seeds.hash(packed)).collect();
-        // Two passes, so that no load waits for another: the buckets give a guess, and the keys confirm it.
         let guess = |(row, &hash): (usize, &u32)| {
             prefetch(hashes.get(row + AHEAD).and_then(|&later| self.buckets.get(self.home(later))));
             self.buckets[self.probe(hash, |_| true)].id
         };
-        let mut ids: Vec<KeyId> = hashes.iter().enumerate().map(guess).collect();
-        for (row, (id, packed)) in ids.iter_mut().zip(&keys.packed).enumerate() {
-            if self.packed.get(*id as usize) != Some(packed)
-                || keys.long(row).is_some_and(|bytes| bytes != self.long(*id))
-            {
-                *id = self.find_or_insert(hashes[row], *packed, keys.long(row));
-            }
-        }
-        ids
+        hashes.iter().enumerate().map(guess).collect()
     }
 
     #[inline]
@@ -110,7 +133,7 @@ impl KeyTable {
     #[inline(never)]
     fn find_or_insert(&mut self, hash: u32, packed: u128, long: Option<&[u8]>) -> KeyId {
         self.make_room();
-        let place = self.probe(hash, |id| self.packed(id) == packed && long.is_none_or(|bytes| bytes == self.long(id)));
+        let place = self.probe(hash, |id| self.is_key(id, packed, long));
         if self.buckets[place].id != NO_KEY {
             return self.buckets[place].id;
         }
