@@ -12,6 +12,7 @@ use penstock_yaml::Pipeline;
 
 use crate::arguments::{PipelineArguments, RunOptions};
 use crate::monitor::Monitor;
+use crate::program::Program;
 use crate::progress::Showing;
 use crate::saved::{self, Saved};
 use crate::{Failure, say, summary};
@@ -20,7 +21,7 @@ pub use cluster::prepare_host;
 /// One pipeline, on its way through one command.
 pub struct Execution {
     started: Instant,
-    pipeline: Pipeline,
+    program: Program,
     options: RunOptions,
     context: ReadContext,
     directory: PathBuf,
@@ -29,13 +30,16 @@ pub struct Execution {
 impl Execution {
     pub fn new(arguments: &PipelineArguments) -> Result<Self> {
         let (started, variables) = (Instant::now(), arguments.variables.values());
+        let program = Program::Yaml(Box::new(Pipeline::load(&arguments.file, &variables)?));
         Ok(Self {
             started,
-            pipeline: Pipeline::load(&arguments.file, &variables)?,
-            options: arguments.options.clone(),
-            context: read_context(&arguments.options),
-            directory: saved::job_directory(&arguments.file, &variables),
+            ..Self::of(program, arguments.options.clone(), saved::job_directory(&arguments.file, &variables))
         })
+    }
+
+    /// `directory` is the job's own, for its default checkpoints and its saved rows.
+    pub fn of(program: Program, options: RunOptions, directory: PathBuf) -> Self {
+        Self { started: Instant::now(), program, context: read_context(&options), options, directory }
     }
 
     /// The optimised plan, and the outputs that were given a sink so that their rows are not lost.
@@ -49,10 +53,13 @@ impl Execution {
     }
 
     fn plan_once(&self) -> Result<(Plan, Vec<Saved>)> {
-        let mut plan = self.pipeline.plan(&self.context)?;
+        let mut plan = self.program.plan(&self.context)?;
         let saved = saved::add_sinks(&mut plan, &self.directory)?;
         if self.options.checkpoint.is_some() {
             plan.expect_checkpoints();
+        }
+        if let Some(rows) = self.options.sample {
+            crate::sample::rewrite(&mut plan, rows);
         }
         plan.optimize()?;
         Ok((plan, saved))
@@ -60,8 +67,9 @@ impl Execution {
 
     /// Where the job keeps its checkpoints. An unbounded one does by default, if its input can be read again.
     fn checkpoints(&self, plan: &Plan, fresh: bool) -> Result<Option<Checkpoints>> {
-        let is_resumable =
-            plan.flow() == Flow::Unbounded && plan.sources().all(|source| source.can_reread() && !source.is_scripted());
+        let is_resumable = self.options.sample.is_none()
+            && plan.flow() == Flow::Unbounded
+            && plan.sources().all(|source| source.can_reread() && !source.is_scripted());
         let mut checkpoints =
             (is_resumable || self.options.checkpoint.is_some()).then(|| self.kept(fresh)).transpose()?;
         checkpoints.iter_mut().for_each(|checkpoints| checkpoints.context = self.context.learned.export());
@@ -112,7 +120,7 @@ impl Execution {
         let monitor = Monitor::install().map_err(Failure::while_running)?;
         let mut fresh = self.options.fresh;
         loop {
-            let showing = Showing::of(&self.pipeline, plan.flow());
+            let showing = Showing::of(&self.program, plan.flow());
             let job = self.start(plan, fresh).map_err(Failure::while_running)?;
             match monitor.run(&job, showing) {
                 Ok(outcome) => break self.conclude(job.plan(), &job.status(), outcome, &saved),
@@ -122,6 +130,19 @@ impl Execution {
             // State made from the narrower columns is of no use.
             fresh = true;
             (plan, saved) = monitor.between_jobs(|| self.plan())?;
+        }
+    }
+
+    /// Runs it with no signal handlers, progress or summary.
+    pub fn run_unattended(&self) -> Result<(), Failure> {
+        let (mut plan, mut fresh) = (self.first_plan()?.0, self.options.fresh);
+        loop {
+            let job = self.start(plan, fresh).map_err(Failure::while_running)?;
+            match job.run() {
+                Err(error) if error.kind() == ErrorKind::SchemaWidened && job.plan().can_start_over() => drop(job),
+                ended => break ended.map(drop).map_err(Failure::while_running),
+            }
+            (plan, fresh) = (self.plan()?.0, true);
         }
     }
 
@@ -138,6 +159,10 @@ impl Execution {
     }
 
     fn conclude(&self, plan: &Plan, status: &Status, outcome: Outcome, saved: &[Saved]) -> Result<(), Failure> {
+        if self.options.sample.is_some() {
+            say("This was a sample: nothing was written.");
+            return Ok(());
+        }
         say(&summary::summary(plan, status, outcome, saved, self.started.elapsed()));
         if outcome == Outcome::Stopped && plan.flow() != Flow::Unbounded {
             let error = Error::new(

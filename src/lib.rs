@@ -1,12 +1,13 @@
-//! Runs Apache Beam YAML pipelines, as a batch or as a stream, on one machine or a cluster.
-//!
-//! [`main`] is the whole command line. [`RunOptions`] are the flags that say how a job runs.
+#![doc = include_str!("../docs/rust-api.md")]
 
 mod arguments;
 mod diagnostic;
+mod embed;
 mod execute;
 mod monitor;
+mod program;
 mod progress;
+mod sample;
 mod saved;
 mod summary;
 mod table;
@@ -18,15 +19,25 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
-use penstock_plan::{Error, ErrorKind};
+pub use embed::{Parameters, run, run_quietly};
+pub use mimalloc::MiMalloc as Allocator;
+pub use penstock_api::*;
+pub use penstock_io::read::{CsvOptions, EventTime, Header, ReadFormat, ReadOptions};
+pub use penstock_io::write::{WriteFormat, WriteOptions};
+pub use penstock_model::{Accumulation, Calendar, CalendarUnit, Micros, Sliding, TimestampCombiner, Trigger, Window, WindowFn, Windowing, time};
+pub use penstock_plan::{Error, ErrorKind};
 
-pub use arguments::RunOptions;
-use arguments::{Command, PipelineArguments};
+use arguments::{Command, PipelineArguments, RunOptions};
 use execute::Execution;
 
-/// Carries out a command line, whose first word is the program's name.
+/// The `penstock` command itself: carries out a command line, whose first word is the program's name.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
-    let command = match arguments::parse(arguments.into_iter().collect()) {
+    exit_status(arguments::parse(arguments.into_iter().collect()), carry_out)
+}
+
+/// Carries out a command if it could be parsed, and reports what went wrong.
+fn exit_status<C>(parsed: Result<C, clap::Error>, carry_out: impl FnOnce(&C) -> Result<(), Failure>) -> ExitCode {
+    let command = match parsed {
         Ok(command) => command,
         Err(usage) => {
             // With its stream closed there is nobody to tell.
@@ -50,7 +61,7 @@ fn carry_out(command: &Command) -> Result<(), Failure> {
         Command::Check(arguments) => {
             prepare(arguments)?.plan().map(|_| format!("{} is valid\n", arguments.file.display()))?
         }
-        Command::Worker(arguments) => return worker::run(arguments),
+        Command::Worker(arguments) => return worker::run(arguments, None),
         Command::Table(command) => command.run().map_err(Failure::while_running)?,
         Command::Explain(arguments) => prepare(arguments)?.plan()?.0.to_string(),
         Command::Test(arguments) => return testing::run(arguments),

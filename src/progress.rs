@@ -8,7 +8,6 @@ use indicatif::{HumanBytes, HumanCount, HumanDuration, ProgressBar, ProgressFini
 use penstock_model::time::{self, Micros, SECOND};
 use penstock_plan::Flow;
 use penstock_runtime::Status;
-use penstock_yaml::Pipeline;
 
 /// When the line may be on the terminal, so that no row lands in the middle of it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,10 +19,10 @@ pub enum Showing {
 }
 
 impl Showing {
-    pub fn of(pipeline: &Pipeline, flow: Flow) -> Self {
-        if !io::stderr().is_terminal() || pipeline.logs_rows() {
+    pub fn of(program: &crate::program::Program, flow: Flow) -> Self {
+        if !io::stderr().is_terminal() || program.logs_rows() {
             Self::Never
-        } else if !pipeline.prints_rows() || output_is_a_file() {
+        } else if !program.prints_rows() || output_is_a_file() {
             Self::Always
         } else if flow == Flow::Batch {
             Self::WhileReading

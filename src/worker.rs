@@ -11,6 +11,7 @@ use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
 
 use crate::execute::prepare_host;
+use crate::program::Build;
 use crate::{Failure, say};
 
 #[derive(Args)]
@@ -35,10 +36,10 @@ pub fn credentials() -> Result<Credentials> {
     Credentials::from_environment(concat!("penstock ", env!("CARGO_PKG_VERSION")))
 }
 
-pub fn run(arguments: &WorkerArguments) -> Result<(), Failure> {
+pub fn run(arguments: &WorkerArguments, build: Option<Build<'_>>) -> Result<(), Failure> {
     match &arguments.listen {
         Some(address) => serve(address).map_err(Failure::before_start),
-        None => host().map_err(Failure::while_running),
+        None => host(build).map_err(Failure::while_running),
     }
 }
 
@@ -53,13 +54,13 @@ fn serve(address: &str) -> Result<()> {
     daemon.serve()
 }
 
-fn host() -> Result<()> {
+fn host(build: Option<Build<'_>>) -> Result<()> {
     // Caught, it makes a write past the file size limit fail as one to a full disk does.
     flag::register(SIGXFSZ, Arc::default()).map_err(|error| Error::io("handle signals", &error))?;
     let learned = OnceCell::new();
     penstock_cluster::host(
         |assignment| {
-            let (plan, settings, lessons) = prepare_host(assignment)?;
+            let (plan, settings, lessons) = prepare_host(assignment, build)?;
             learned.get_or_init(|| lessons);
             Ok((plan, settings))
         },

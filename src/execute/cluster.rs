@@ -2,32 +2,24 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::time::Instant;
 
 use penstock_cluster::{Assignment, Driver, Fault, Recovery, Task};
-use penstock_io::read::{Learned, ReadContext};
+use penstock_io::read::Learned;
 use penstock_plan::{Error, ErrorKind, Plan, Result, Source};
 use penstock_runtime::Settings;
-use penstock_yaml::{Pipeline, Rendered};
 use serde::{Deserialize, Serialize};
 
 use super::{Execution, unless_harmless};
 use crate::arguments::RunOptions;
 use crate::monitor::Monitor;
+use crate::program::{Build, Portable};
 use crate::progress::Showing;
 use crate::{Failure, worker};
-
-/// What a job runs.
-#[derive(Serialize, Deserialize)]
-enum Program {
-    /// Its Jinja is rendered once, since that may read the clock.
-    Pipeline(Rendered),
-}
 
 /// All that a host needs to make the driver's plan.
 #[derive(Serialize, Deserialize)]
 struct Description {
-    program: Program,
+    program: Portable,
     options: RunOptions,
     working_directory: OsString,
     job_directory: PathBuf,
@@ -48,7 +40,7 @@ impl Execution {
         let mut fresh = self.options.fresh;
         loop {
             let task = self.task(&plan, fresh).map_err(Failure::while_running)?;
-            let showing = Showing::of(&self.pipeline, plan.flow());
+            let showing = Showing::of(&self.program, plan.flow());
             let ended = monitor.watch(&driver, plan.flow(), showing, || driver.run(&task));
             match ended.map_err(Failure::while_running)? {
                 Ok(outcome) => break self.conclude(&plan, &driver.status(), outcome, &saved),
@@ -75,7 +67,7 @@ impl Execution {
         let working_directory =
             std::env::current_dir().map_err(|error| Error::io("find the working directory", &error))?;
         let description = Description {
-            program: Program::Pipeline(self.pipeline.rendered().clone()),
+            program: self.program.portable(),
             options: self.options.clone(),
             working_directory: working_directory.into(),
             job_directory: self.directory.clone(),
@@ -88,7 +80,7 @@ impl Execution {
 }
 
 /// Plans the job in a worker's child, and gives what its sources will go on to learn.
-pub fn prepare_host(assignment: &Assignment) -> Result<(Plan, Settings, Learned)> {
+pub fn prepare_host(assignment: &Assignment, build: Option<Build<'_>>) -> Result<(Plan, Settings, Learned)> {
     let Description { program, mut options, working_directory, job_directory, learned, outline } =
         serde_json::from_str(&assignment.description).map_err(|error| Error::internal(error.to_string()))?;
     std::env::set_current_dir(&working_directory).map_err(|error| {
@@ -96,14 +88,8 @@ pub fn prepare_host(assignment: &Assignment) -> Result<(Plan, Settings, Learned)
             .with_help("run the job from a folder that every worker has at the same path")
     })?;
     options.workers = Some(u16::try_from(assignment.workers).unwrap_or(u16::MAX).min(crate::arguments::MAX_WORKERS));
-    let Program::Pipeline(rendered) = program;
-    let execution = Execution {
-        started: Instant::now(),
-        pipeline: Pipeline::parse(rendered)?,
-        context: ReadContext { learned: Learned::import(&learned)?, ..super::read_context(&options) },
-        options,
-        directory: job_directory,
-    };
+    let mut execution = Execution::of(program.open(build)?, options, job_directory);
+    execution.context.learned = Learned::import(&learned)?;
     let (plan, _) = execution.plan().map_err(|failure| failure.error)?;
     if plan.to_string() != outline {
         return Err(Error::new(ErrorKind::Environment, "the job's plan is not the same as on the driver")

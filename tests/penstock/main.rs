@@ -15,23 +15,47 @@ macro_rules! trials {
 }
 
 mod cases;
+mod cluster;
 mod command_line;
+mod delta;
 mod examples;
 mod failures;
 mod files;
+mod objects;
+mod pipeline_tests;
+mod minio;
+mod recovery;
 mod reference;
+mod rust_api;
 mod sandbox;
+mod scripts;
+mod stores;
 mod streams;
+mod thresholds;
 
 fn main() -> std::process::ExitCode {
+    if std::env::var_os(rust_api::AS_PROGRAM).is_some() {
+        return rust_api::program();
+    }
     let suites = [
         cases::trials,
+        cluster::trials,
         command_line::trials,
+        delta::trials,
+        delta::bucket_trials,
+        delta::peer_trials,
         examples::trials,
         failures::trials,
         files::trials,
+        objects::trials_if_installed,
+        pipeline_tests::trials,
+        recovery::trials,
         reference::trials,
+        rust_api::trials,
+        scripts::trials,
+        stores::trials,
         streams::trials,
+        thresholds::trials,
     ];
     let trials = suites.into_iter().flat_map(|suite| suite()).collect();
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials).exit_code()

@@ -101,6 +101,11 @@ pub enum WindowFn {
         /// The rows between two starts; above zero.
         period: usize,
     },
+    /// Windows that a program of the user's has given the rows.
+    Custom {
+        /// Whether a key's windows that overlap become one.
+        merges: bool,
+    },
 }
 
 impl WindowFn {
@@ -128,7 +133,7 @@ impl WindowFn {
             Self::Sliding(sliding) => sliding.slice_of(time),
             Self::Sessions { gap } => Window { start: time, end: time + gap },
             Self::Calendar(calendar) => calendar.window_of(time),
-            Self::Count { .. } => Window { start: time, end: time + 1 },
+            Self::Count { .. } | Self::Custom { .. } => Window { start: time, end: time + 1 },
         }
     }
 
@@ -159,6 +164,7 @@ impl fmt::Display for WindowFn {
                 write!(f, "calendar {}s in {zone}", format!("{unit:?}").to_lowercase())
             }
             Self::Count { size, period } => write!(f, "windows of {size} rows every {period}"),
+            Self::Custom { merges } => write!(f, "custom windows{}", if merges { " that merge" } else { "" }),
         }
     }
 }

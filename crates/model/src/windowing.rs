@@ -59,6 +59,12 @@ impl Windowing {
     }
 }
 
+impl From<WindowFn> for Windowing {
+    fn from(windows: WindowFn) -> Self {
+        Self { windows, ..Self::default() }
+    }
+}
+
 impl fmt::Display for Windowing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.windows)?;

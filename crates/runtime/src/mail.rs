@@ -22,11 +22,13 @@ use crate::parcel::{Address, Contents, Courier, Cut, Loan, Parcel, Report};
 /// The bytes that one stage of one worker may have outstanding.
 const CREDIT: usize = 16 << 20;
 
+type Rows = (Address, Loan, RecordBatch);
+
 /// What has arrived and is not yet used.
 #[derive(Default)]
 struct Inbox {
     /// By step and the stage that they are for.
-    rows: BTreeMap<(u64, usize), VecDeque<(Address, Loan, RecordBatch)>>,
+    rows: BTreeMap<(u64, usize), VecDeque<Rows>>,
     /// By step and the stage that they are from.
     reports: BTreeMap<(u64, usize), Vec<Report>>,
     /// For each stage, the first step of which something may yet arrive from it.

@@ -35,7 +35,7 @@ impl Groups {
     pub fn new(recipe: Arc<Recipe>) -> Result<Self> {
         let index = match recipe.assigner() {
             Some(WindowFn::Global) => Index::Global(GlobalIndex::default()),
-            Some(WindowFn::Sessions { .. }) => Index::Sessions(SessionIndex::default()),
+            _ if recipe.merges => Index::Sessions(SessionIndex::default()),
             _ => Index::Aligned(AlignedIndex::default()),
         };
         Ok(Self { cells: Cells::new(recipe)?, index })

@@ -21,6 +21,6 @@ mod sender;
 mod sessions;
 mod timers;
 
-pub use crate::aggregate::Combiner;
-pub(crate) use cells::carried_windows;
+pub use crate::aggregate::{Combiner, Slot, States};
+pub use cells::carried_windows;
 pub use plan::Grouping;

@@ -22,6 +22,8 @@ pub struct Recipe {
     pub windowing: Windowing,
     /// The rows carry their windows.
     pub in_windows: bool,
+    /// A key's windows become one where they overlap.
+    pub merges: bool,
     /// It matters whether a row is behind the watermark.
     pub judges_time: bool,
     pub takes_retractions: bool,

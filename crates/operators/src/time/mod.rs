@@ -8,4 +8,5 @@ mod windows;
 pub use assign::AssignTimestamps;
 pub use info::ExtractWindowingInfo;
 pub use window_into::WindowInto;
-pub(crate) use windows::{spread_over_windows, window_objects, window_type};
+pub use windows::spread_over_windows;
+pub(crate) use windows::{window_objects, window_type};

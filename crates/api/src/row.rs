@@ -1,0 +1,226 @@
+//! Rust values as columns, and back.
+//!
+//! A struct's fields are the columns, a pair's are `key` and `value`, and anything else is the one column `element`.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StructArray};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
+use penstock_plan::{Demand, Error, Result, Use, hidden, types};
+use penstock_values::{canonical_type, convert};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_arrow::ArrayBuilder;
+use serde_arrow::schema::{SchemaLike, TracingOptions};
+use serde_arrow::utils::{Item, Items};
+
+pub const KEY: &str = "key";
+pub const VALUE: &str = "value";
+
+/// A type that can be a collection's rows: anything that serde can write and read as structs, tuples, options,
+/// sequences, maps, text, numbers and plain enums.
+pub trait Row: Serialize + DeserializeOwned + Send + Sync + 'static {}
+
+impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Row for T {}
+
+/// The columns of one type of row.
+#[derive(Clone)]
+pub struct Layout {
+    /// The whole row as one column, as serde writes it.
+    item: FieldRef,
+    is_spread: bool,
+    pub fields: Fields,
+}
+
+fn mismatch(error: &serde_arrow::Error) -> Error {
+    Error::data(format!("a row does not fit its Rust type: {error}"))
+        .with_help("make a field that can be missing an `Option`")
+}
+
+/// Rewrites the types at the leaves of a field.
+pub fn map_leaves(field: &Field, leaf: &impl Fn(&DataType) -> DataType) -> FieldRef {
+    let data_type = match field.data_type() {
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| map_leaves(field, leaf)).collect()),
+        DataType::List(item) => DataType::List(map_leaves(item, leaf)),
+        DataType::Map(entries, sorted) => DataType::Map(map_leaves(entries, leaf), *sorted),
+        other => leaf(other),
+    };
+    Arc::new(field.clone().with_data_type(data_type))
+}
+
+impl Layout {
+    pub fn of<T: Row>() -> Result<Self> {
+        let options = TracingOptions::new().allow_null_fields(true).map_as_struct(false).sequence_as_large_list(false);
+        let options = options.bytes_as_large_binary(false).enums_without_data_as_strings(true);
+        let traced = Vec::<FieldRef>::from_type::<Item<T>>(options).map_err(|error| {
+            Error::pipeline(format!("the type `{}` can't be a row: {error}", std::any::type_name::<T>()))
+                .with_help("use a struct of plain fields")
+        })?;
+        let item = map_leaves(&traced[0], &|leaf| {
+            if matches!(leaf, DataType::Dictionary(..)) { leaf.clone() } else { canonical_type(leaf) }
+        });
+        let (is_spread, fields) = match canonical_type(item.data_type()) {
+            DataType::Struct(pair) if !item.is_nullable() && pair.iter().map(|field| field.name()).eq(["0", "1"]) => (
+                true,
+                pair.iter()
+                    .zip([KEY, VALUE])
+                    .map(|(field, name)| types::field(name, field.data_type().clone()))
+                    .collect(),
+            ),
+            DataType::Struct(fields) if !item.is_nullable() => (true, fields),
+            other => (false, vec![types::field("element", other)].into()),
+        };
+        Ok(Self { item, is_spread, fields })
+    }
+
+    pub fn add_to(&self, demand: &mut Demand) {
+        self.fields.iter().for_each(|field| demand.add(field.name(), Use::Computed));
+    }
+
+    pub fn builder(&self) -> Result<Builder> {
+        let builder = ArrayBuilder::from_arrow(std::slice::from_ref(&self.item)).map_err(|error| mismatch(&error))?;
+        Ok(Builder { layout: self.clone(), builder })
+    }
+}
+
+/// Gathers rows into columns.
+pub struct Builder {
+    layout: Layout,
+    builder: ArrayBuilder,
+}
+
+impl Builder {
+    #[inline]
+    pub fn push(&mut self, row: &(impl Serialize + ?Sized)) -> Result<()> {
+        self.builder.push(Item(row)).map_err(|error| mismatch(&error))
+    }
+
+    /// The rows so far, as named columns.
+    pub fn finish(&mut self) -> Result<Vec<(String, ArrayRef)>> {
+        let whole = self.builder.to_arrow().map_err(|error| mismatch(&error))?;
+        let columns = if self.layout.is_spread { whole[0].as_struct().columns() } else { &whole[..] };
+        self.layout
+            .fields
+            .iter()
+            .zip(columns)
+            .map(|(field, column)| Ok((field.name().clone(), convert(column, field.data_type())?)))
+            .collect()
+    }
+}
+
+/// A [`Layout`] that knows its type.
+pub struct Codec<T> {
+    pub layout: Layout,
+    row: PhantomData<fn() -> T>,
+}
+
+impl<T> Clone for Codec<T> {
+    fn clone(&self) -> Self {
+        Self { layout: self.layout.clone(), row: PhantomData }
+    }
+}
+
+impl<T: Row> Codec<T> {
+    pub fn new() -> Result<Self> {
+        Ok(Self { layout: Layout::of::<T>()?, row: PhantomData })
+    }
+
+    pub fn encode(&self, rows: &[T]) -> Result<RecordBatch> {
+        let mut builder = self.layout.builder()?;
+        rows.iter().try_for_each(|row| builder.push(row))?;
+        hidden::batch(rows.len(), builder.finish()?)
+    }
+
+    pub fn decode(&self, batch: &RecordBatch) -> Result<Vec<T>> {
+        decode_column(&self.whole(batch)?)
+    }
+
+    /// The rows as one column.
+    pub fn whole(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+        let mut columns = self
+            .layout
+            .fields
+            .iter()
+            .map(|field| hidden::column(batch, field.name()).cloned())
+            .collect::<Result<Vec<_>>>()?;
+        match self.layout.item.data_type() {
+            DataType::Struct(fields) if self.layout.is_spread => {
+                let fields = fields
+                    .iter()
+                    .zip(&columns)
+                    .map(|(field, column)| types::field(field.name(), column.data_type().clone()));
+                Ok(Arc::new(StructArray::try_new_with_length(fields.collect(), columns, None, batch.num_rows())?))
+            }
+            _ => Ok(columns.remove(0)),
+        }
+    }
+}
+
+/// A column whose values are whole `T`s.
+pub fn decode_column<T: Row>(column: &ArrayRef) -> Result<Vec<T>> {
+    let field = Arc::new(types::field("item", column.data_type().clone()));
+    let rows: Items<Vec<T>> =
+        serde_arrow::from_arrow(&[field], std::slice::from_ref(column)).map_err(|error| mismatch(&error))?;
+    Ok(rows.0)
+}
+
+/// The reverse of [`decode_column`].
+pub fn encode_column<T: Row>(values: Vec<T>) -> Result<ArrayRef> {
+    let rows: Vec<(T,)> = values.into_iter().map(|value| (value,)).collect();
+    Ok(Codec::new()?.encode(&rows)?.column(0).clone())
+}
+
+/// A value as the bytes that a checkpoint keeps.
+pub fn to_bytes(value: &impl Serialize) -> Result<Vec<u8>> {
+    postcard::to_stdvec(value).map_err(|error| Error::pipeline(format!("its state can't be saved: {error}")))
+}
+
+/// The reverse of [`to_bytes`].
+pub fn from_bytes<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    match postcard::take_from_bytes(bytes) {
+        Ok((value, [])) => Ok(value),
+        _ => Err(Error::pipeline("its saved state no longer fits its Rust type")
+            .with_help("undo the change to the type, or start again with `--fresh`")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use serde::Deserialize;
+
+    use super::*;
+
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    enum Size {
+        Small,
+        Large,
+    }
+
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Parcel {
+        id: u64,
+        size: Size,
+        note: Option<String>,
+        stops: Vec<(String, f32)>,
+        labels: BTreeMap<String, bool>,
+    }
+
+    fn round_trip<T: Row + PartialEq + std::fmt::Debug>(rows: &[T]) -> Vec<String> {
+        let codec = Codec::<T>::new().unwrap();
+        assert_eq!(codec.decode(&codec.encode(rows).unwrap()).unwrap(), rows);
+        codec.layout.fields.iter().map(|field| field.name().clone()).collect()
+    }
+
+    #[test]
+    fn rows_come_back_as_they_were_from_columns_with_the_expected_names() {
+        let labels = BTreeMap::from([("fragile".into(), true)]);
+        let parcel = Parcel { id: u64::MAX, size: Size::Large, note: None, stops: vec![("quay".into(), 0.5)], labels };
+        let other = Parcel { size: Size::Small, note: Some("ring twice at the side door".into()), ..parcel.clone() };
+        assert_eq!(round_trip(&[parcel.clone(), other]), ["id", "size", "note", "stops", "labels"]);
+        assert_eq!(round_trip(&[((1, 'x'), parcel.clone())]), ["key", "value"]);
+        assert_eq!(round_trip(&[Some(parcel), None]), ["element"]);
+    }
+}
