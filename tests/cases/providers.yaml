@@ -33,7 +33,7 @@ library: &library
             {% endif %}
         Forever: {body: {type: Forever}}
         Twins: {body: "{transforms: [{% for _ in range(50) %}{type: Litter},{% endfor %}]}"}
-        Litter: {body: "{transforms: [{% for _ in range(50) %}{type: Count, config: {to: 1}},{% endfor %}]}"}
+        Litter: {body: "{transforms: [{% for _ in range(50) %}{type: Flatten},{% endfor %}]}"}
   lib/more.yaml: |
     - include: main.yaml
     - type: yaml

@@ -90,6 +90,18 @@ cases:
     steps: [*lists, {type: Explode, config: {fields: a}}]
     expect: [{id: 1, a: x, b: [5]}, {id: 1, a: y, b: [5]}]
 
+  - name: Explode gives the characters of text
+    source: as Python iterates a string
+    steps: [{type: Create, config: {elements: [{w: żab}, {w: ""}, {w: a}]}}, {type: Explode, config: {fields: w}}]
+    expect: [{w: ż}, {w: a}, {w: b}, {w: a}]
+
+  - name: a log at the end of a chain shows the rows of the sink before it
+    pipeline:
+      type: chain
+      transforms: [{type: Create, config: {elements: [{n: 7}]}}, {type: WriteToJson, config: {path: "-"}}, {type: LogForTesting}]
+    expect: [{n: 7}]
+    says: ['{"n": 7}']
+
   - name: Explode crosses lists
     steps: [*lists, {type: Explode, config: {fields: [a, b], cross_product: true}}]
     expect: [{id: 1, a: x, b: 5}, {id: 1, a: y, b: 5}]

@@ -9,7 +9,7 @@ use penstock_plan::{Error, Place, Result, nearest};
 use crate::blame::blame;
 use crate::errors::ErrorHandling;
 use crate::providers::{Provided, Providers};
-use crate::transforms::{self, TransformType};
+use crate::transforms::{self, Build, TransformType};
 use crate::tree::{Node, Value};
 use crate::windowing::windowing;
 
@@ -223,6 +223,14 @@ fn group(node: &Node, is_chain: bool, label: &str, reading: &Reading, depth: usi
     if let Some(wired) = steps.iter().find(|step| is_chain && step.names_an_input()) {
         let error = wired.error(format!("{} is in a chain, so it may not name an `input`", wired.label()));
         return Err(error.with_help("move it to `extra_transforms`, or make the chain a `composite`"));
+    }
+    // What Beam would log there is the files' names, which no step can have here: they appear as the job commits.
+    if let [.., sink, last] = &mut steps[..]
+        && is_chain
+        && last.type_name == "LogForTesting"
+        && matches!(sink.body, Body::Transform { kind, .. } if matches!(kind.build, Build::Sink(_)))
+    {
+        std::mem::swap(sink, last);
     }
     let chained = if is_chain { steps.len() } else { 0 };
     for extra in listed("extra_transforms")? {

@@ -4,7 +4,9 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, LargeBinaryBuilder, ListArray, RecordBatch, UInt32Array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, LargeBinaryBuilder, ListArray, RecordBatch, StringViewArray, UInt32Array,
+};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
@@ -113,7 +115,7 @@ fn item_field(field: &Field) -> Result<FieldRef> {
     let name = field.name();
     match field.data_type() {
         DataType::List(item) => Ok(types::field(name, item.data_type().clone()).into()),
-        DataType::Null | &types::ANY => Ok(field.clone().into()),
+        DataType::Null | &types::TEXT | &types::ANY => Ok(field.clone().into()),
         other => Err(Error::pipeline(format!("`{name}` is {}, not a list", types::name(other)))
             .with_help(format!("make a list first, as with `split({name}, ',')` in a MapToFields"))
             .about(name)),
@@ -128,7 +130,23 @@ fn lists(batch: &RecordBatch, name: &str, screen: &mut Screen) -> Result<ListArr
         let hint = format!("drop such rows first, with a Filter that keeps `{name} IS NOT NULL`");
         screen.reject(row, error.with_help(hint))?;
     }
-    column.as_list_opt().cloned().map_or_else(|| json_lists(&convert(column, &types::ANY)?, name, screen), Ok)
+    match column.data_type() {
+        DataType::List(_) => Ok(column.as_list().clone()),
+        &types::TEXT => characters(column.as_string_view()),
+        _ => json_lists(&convert(column, &types::ANY)?, name, screen),
+    }
+}
+
+/// As in Beam, where text is iterable.
+fn characters(texts: &StringViewArray) -> Result<ListArray> {
+    let texts = || texts.iter().map(Option::unwrap_or_default);
+    let items = StringViewArray::from_iter_values(texts().flat_map(|text| text.split_inclusive(|_| true)));
+    list_array(texts().map(|text| text.chars().count()), Arc::new(items))
+}
+
+fn list_array(lengths: impl IntoIterator<Item = usize>, items: ArrayRef) -> Result<ListArray> {
+    let item = Arc::new(Field::new_list_field(items.data_type().clone(), true));
+    Ok(ListArray::try_new(item, OffsetBuffer::from_lengths(lengths), items, None)?)
 }
 
 fn json_lists(column: &ArrayRef, name: &str, screen: &mut Screen) -> Result<ListArray> {
@@ -141,8 +159,7 @@ fn json_lists(column: &ArrayRef, name: &str, screen: &mut Screen) -> Result<List
         lengths.push(list.len());
         items.extend(list.into_iter().map(|item| item.map(RawValue::get)));
     }
-    let item = Arc::new(Field::new_list_field(types::ANY, true));
-    Ok(ListArray::try_new(item, OffsetBuffer::from_lengths(lengths), Arc::new(items.finish()), None)?)
+    list_array(lengths, Arc::new(items.finish()))
 }
 
 impl Fallible for Explode {
@@ -282,6 +299,6 @@ mod tests {
         let failure = |rows| explode(rows, &["a"], None, &[]).unwrap_err().to_string();
         assert!(failure(json!([{"a": [1]}, {"a": 5}])).contains("holds 5"));
         assert!(failure(json!([{"a": [1]}, {"a": null}])).contains("is null"));
-        assert!(failure(json!([{"a": "x"}, {"a": "y"}])).contains("is string"));
+        assert!(failure(json!([{"a": 1}, {"a": 2}])).contains("is integer"));
     }
 }

@@ -12,7 +12,7 @@ pub struct Reshuffle {
 impl Reshuffle {
     /// With `buckets`, no more than that many workers get rows.
     pub fn new(input: &Shape, buckets: Option<usize>) -> Self {
-        Self { shape: input.clone(), buckets: buckets.unwrap_or(usize::MAX).max(1) }
+        Self { shape: Shape { sorted: false, ..input.clone() }, buckets: buckets.unwrap_or(usize::MAX).max(1) }
     }
 }
 

@@ -31,16 +31,13 @@ pub enum Counted {
 pub struct Threshold {
     inputs: Vec<(Shape, Counted)>,
     limit: f64,
+    flow: Flow,
 }
 
 impl Threshold {
-    /// The job fails if more than the share `limit` of the rows fail.
-    pub fn new(inputs: Vec<(Shape, Counted)>, limit: f64) -> Self {
-        Self { inputs, limit }
-    }
-
-    fn is_unbounded(&self) -> bool {
-        self.inputs.iter().any(|(shape, _)| shape.flow == Flow::Unbounded)
+    /// The job, which as a whole has this `flow`, fails if more than the share `limit` of the rows fail.
+    pub fn new(inputs: Vec<(Shape, Counted)>, limit: f64, flow: Flow) -> Self {
+        Self { inputs, limit, flow }
     }
 }
 
@@ -60,7 +57,7 @@ impl Transform for Threshold {
     }
 
     fn open(&self, worker: Worker) -> Result<Box<dyn Operator>> {
-        let (limit, is_unbounded, presides) = (self.limit, self.is_unbounded(), worker.index == 0);
+        let (limit, is_unbounded, presides) = (self.limit, self.flow == Flow::Unbounded, worker.index == 0);
         Ok(Box::new(Judge { limit, is_unbounded, presides, tally: Tally::default() }))
     }
 

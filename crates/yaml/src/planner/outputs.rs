@@ -72,10 +72,11 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn add_thresholds(&mut self) -> Result<()> {
+        let flow = self.plan.flow();
         for PendingThreshold { spec, step, limit } in std::mem::take(&mut self.thresholds) {
             let counted = self.counted(step);
             let shapes = counted.iter().map(|(input, counted)| (self.plan.shape(*input).clone(), *counted));
-            let action = Action::Transform(Box::new(Threshold::new(shapes.collect(), limit)));
+            let action = Action::Transform(Box::new(Threshold::new(shapes.collect(), limit, flow)));
             let name = format!("{}/threshold", self.plan.steps()[step].name);
             self.add(Site { spec, name: &name }, Ok(action), counted.into_iter().map(|(input, _)| input).collect())?;
         }
