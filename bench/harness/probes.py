@@ -5,7 +5,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from .cluster import cluster
 from .engines import Engines
+from .restore import restore
 from .stream import Stream, rows_at, streaming
 
 # A tick is a millisecond, so this is 100,000 rows a second.
@@ -103,5 +105,5 @@ def watermark(engines: Engines, rows: int, scratch: Path) -> str:
 
 
 PROBES: dict[str, Callable[[Engines, int, Path], str]] = {
-    probe.__name__: probe for probe in (latency, idle, memory, watermark)
+    probe.__name__: probe for probe in (latency, idle, memory, watermark, restore, cluster)
 }

@@ -18,6 +18,8 @@ use crate::{detach, lock};
 const BEAT: Duration = Duration::from_millis(500);
 /// Whoever says nothing for this long is taken for lost.
 pub const SILENCE: Duration = Duration::from_secs(4);
+/// How long a new process may take to say its first word: its executable may be on a slow disk.
+const STARTING: Duration = Duration::from_secs(15);
 
 /// What encryption adds to a record.
 pub const TAG_BYTES: usize = 16;
@@ -72,7 +74,7 @@ pub fn encrypted(socket: Arc<TcpStream>, cipher: StatelessTransportState) -> io:
 
 /// The link of one end of a socket pair.
 pub fn private(socket: UnixStream) -> io::Result<(Sender, Receiver)> {
-    socket.set_read_timeout(Some(SILENCE))?;
+    socket.set_read_timeout(Some(STARTING))?;
     open(Wire::Private(socket))
 }
 
@@ -89,7 +91,6 @@ fn open(wire: Wire) -> io::Result<(Sender, Receiver)> {
     };
     let heart = sender.clone();
     detach(move || {
-        thread::sleep(BEAT);
         while heart.send(Kind::Beat, &[]).is_ok() {
             thread::sleep(BEAT);
         }
@@ -210,7 +211,10 @@ impl Receiver {
             Wire::Encrypted(_, cipher) => {
                 cipher.read_message(self.nonce, record, &mut self.plain).map_err(|_| damaged())?
             }
-            Wire::Private(_) => (&*record).read(&mut self.plain)?,
+            Wire::Private(socket) => {
+                socket.set_read_timeout(Some(SILENCE))?;
+                (&*record).read(&mut self.plain)?
+            }
         };
         self.nonce += 1;
         let kind = self.plain[..length].first().and_then(|kind| Kind::ALL.get(usize::from(*kind)));
