@@ -24,7 +24,7 @@ const CHECKPOINTS: &str = "Checkpoints";
 
 /// Commands and flags that are refused by name, since the nearest one would be a poor guess.
 const UNSUPPORTED: &str = "sql template profile serve job pipeline topic \
-    --local-cloud --sample";
+    --local-cloud";
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -91,6 +91,9 @@ pub struct RunOptions {
     /// folder TMPDIR names [default: half of what is free]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub memory: Option<usize>,
+    /// Read only the first N rows of each source, print what each sink would get, and write nothing
+    #[arg(long, value_name = "N", conflicts_with_all = ["cluster", "checkpoint", "drain"])]
+    pub sample: Option<usize>,
     /// Run on these `penstock worker`s, which share the secret in PENSTOCK_CLUSTER_SECRET and see the same files
     #[arg(long, value_name = "ADDR,ADDR", value_delimiter = ',', value_parser = worker::address)]
     pub cluster: Vec<String>,
@@ -113,7 +116,8 @@ impl RunOptions {
     /// The threads to run on.
     pub fn workers(&self) -> usize {
         let cores = || std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_WORKERS.into());
-        self.workers.map_or_else(cores, usize::from)
+        // A sample is of the first rows, which only a lone worker is sure to get.
+        if self.sample.is_some() { 1 } else { self.workers.map_or_else(cores, usize::from) }
     }
 
     /// What the runtime needs of them.

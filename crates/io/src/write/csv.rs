@@ -10,7 +10,7 @@ use penstock_values::Encoder;
 const FORMULA_STARTS: &[u8] = b"=+-@\t\r";
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-pub(super) struct Csv {
+pub(crate) struct Csv {
     delimiter: Vec<u8>,
     /// The bytes that a cell can't hold unquoted. The first byte of the delimiter stands for all of it.
     special: [bool; 256],

@@ -15,7 +15,7 @@ use super::format::{Chunk, ChunkEncoder};
 pub(super) const CHUNK_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
-pub(super) enum Lines {
+pub(crate) enum Lines {
     Text,
     Csv(Arc<Csv>),
     Json,
@@ -48,7 +48,7 @@ impl Lines {
         if let Self::Csv(csv) = self { csv.header(fields) } else { Vec::new() }
     }
 
-    fn write(&self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+    pub fn write(&self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
         match self {
             Self::Csv(csv) => csv.write(batch, out)?,
             Self::Json => {

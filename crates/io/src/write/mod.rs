@@ -29,8 +29,10 @@ use std::sync::Arc;
 
 use penstock_plan::{Attempt, Commit, Demand, Error, Flow, Hidden, Result, Shape, Sink, Staged, Use, Worker, Writer};
 
+pub(crate) use csv::Csv;
 use destination::Destination;
 use format::Format;
+pub(crate) use lines::Lines;
 pub use parquet::{ROW_GROUP_BYTES, into_io, properties as parquet_properties};
 use shards::Shards;
 use standard_output::StandardOutput;

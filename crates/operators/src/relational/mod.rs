@@ -12,6 +12,8 @@ mod pile;
 mod sort;
 mod sorter;
 mod store;
+#[cfg(test)]
+mod tests;
 
 pub use join::{Join, JoinKind, JoinSpec, TimeBound};
 pub use order::SortKey;

@@ -108,16 +108,19 @@ fn function(aggregate: &Node) -> Result<(&Node, Option<&Node>)> {
     Ok((function.require("type")?, function.get("config")))
 }
 
+/// Which way each of the `count` fields of `order_by` runs.
+pub(super) fn descending(config: &Node, count: usize, default: bool) -> Result<Vec<bool>> {
+    match config.get("descending") {
+        None => Ok(vec![default; count]),
+        Some(node) if node.scalar().is_some() => Ok(vec![node.boolean()?; count]),
+        Some(node) if node.list()?.len() == count => node.list()?.iter().map(Node::boolean).collect(),
+        Some(node) => Err(node.error("`descending` needs one `true` or `false` for each field of `order_by`")),
+    }
+}
+
 fn top(config: &Node, shape: &Shape) -> Result<Box<dyn Transform>> {
     let order_by = names_under(config, "order_by")?;
-    let descending = match config.get("descending") {
-        None => vec![true; order_by.len()],
-        Some(node) if node.scalar().is_some() => vec![node.boolean()?; order_by.len()],
-        Some(node) if node.list()?.len() == order_by.len() => {
-            node.list()?.iter().map(Node::boolean).collect::<Result<_>>()?
-        }
-        Some(node) => return Err(node.error("`descending` needs one `true` or `false` for each field of `order_by`")),
-    };
+    let descending = descending(config, order_by.len(), true)?;
     let n = config.require("n")?.positive_count()?;
     Ok(Box::new(Grouping::top(shape, n, &order_by, &descending, &names_under(config, "group_by")?)?))
 }

@@ -4,6 +4,7 @@ mod delta;
 mod grouping;
 mod inline;
 mod read;
+mod relational;
 mod rowwise;
 mod time;
 mod write;
@@ -78,7 +79,7 @@ const ERROR_HANDLING: Key =
 
 /// Every type of transform.
 pub fn all() -> impl Iterator<Item = &'static TransformType> {
-    [inline::TYPES, read::TYPES, rowwise::TYPES, time::TYPES, grouping::TYPES, write::TYPES, delta::TYPES]
+    [inline::TYPES, read::TYPES, rowwise::TYPES, time::TYPES, grouping::TYPES, relational::TYPES, write::TYPES, delta::TYPES]
         .into_iter()
         .flatten()
 }

@@ -106,7 +106,7 @@ fn match_all(config: &Node, input: &Shape) -> Result<Box<dyn Transform>> {
     Ok(Box::new(MatchAll::new(input, field.as_deref(), empty.unwrap_or(EmptyMatch::Allow))?))
 }
 
-fn schema(node: &Node) -> Result<Fields> {
+pub(super) fn schema(node: &Node) -> Result<Fields> {
     fields_from_json_schema(&map_or_its_text(node)?.to_json()?).map_err(|error| point_into(error, node))
 }
 

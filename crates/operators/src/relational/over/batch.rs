@@ -27,6 +27,9 @@ impl BatchOver {
 impl Rules {
     /// Emits all the sorter's rows, with their values.
     pub(super) fn finish(&self, sorter: &mut Sorter, output: &mut dyn Output) -> Result<()> {
+        if self.calls.is_empty() {
+            return sorter.drain(&mut |batch| self.emit(&batch, &[], |_| true, output));
+        }
         // Rows of which the last partition may not be whole.
         let mut open: Vec<RecordBatch> = Vec::new();
         sorter.drain(&mut |batch| {
