@@ -136,6 +136,10 @@ impl Running {
         self.stdout.recv_timeout(PATIENCE).expect("no line came on standard output")
     }
 
+    pub fn id(&self) -> i32 {
+        self.child.id() as i32
+    }
+
     pub fn signal(&self, signal: i32) {
         // SAFETY: `kill` touches no memory, and the child has not been waited for, so the id is still its own.
         assert_eq!(unsafe { libc::kill(self.child.id() as i32, signal) }, 0);
