@@ -8,6 +8,7 @@ trials![
     explain_says_how_each_script_is_run,
     vectorised_python_needs_no_interpreter_until_a_row_does,
     a_script_does_not_get_the_cluster_secret,
+    a_file_that_a_script_leaves_open_is_flushed,
     an_interrupt_ends_a_job_whose_script_hangs,
     a_killed_job_takes_its_interpreter_with_it,
     python_that_eats_memory_is_stopped_at_its_limit,
@@ -38,6 +39,13 @@ fn a_script_does_not_get_the_cluster_secret() {
     command.env("PENSTOCK_CLUSTER_SECRET", "made up for this test").env("PENSTOCK_OTHER", "1");
     let lines = Running::start(&mut command).finish().succeeds().lines.concat();
     assert!(lines.contains("PENSTOCK_OTHER") && !lines.contains("SECRET"), "{lines}");
+}
+
+fn a_file_that_a_script_leaves_open_is_flushed() {
+    let sandbox = mapping("{m: {path: udf.py, name: note} }");
+    sandbox.write("udf.py", "log = open('log', 'a')\ndef note(row):\n  print(row.n, file=log)");
+    sandbox.run(&[]).succeeds();
+    assert_eq!(sandbox.lines("log"), ["1"]);
 }
 
 /// A job whose script has begun to hang, and the script's process id.

@@ -11,9 +11,9 @@ use arrow::datatypes::{DataType, Field};
 use penstock_plan::{Demand, Error, ErrorKind, Result, Shape, Use, hidden, nearest, types};
 use penstock_script::{Interpreter, OnError, RowError};
 
-use crate::node::{Effect, Node, Rows};
+use crate::node::{Node, Rows};
 use crate::script::{Call, Script};
-use crate::{bind, kernels, rules, syntax};
+use crate::{bind, rules, syntax};
 
 /// The most characters of an expression, a row or a value that a message shows.
 const SHOWN: usize = 300;
@@ -124,7 +124,7 @@ impl Expr {
     /// Its values, which are of the type `any`, as lists.
     #[must_use]
     pub fn any_as_lists(&self) -> Self {
-        self.with_node(self.node.clone().map(types::list(types::ANY), Effect::Fallible, kernels::any::lists))
+        self.with_node(rules::any_as_lists(self.node.clone()))
     }
 
     /// The type of its values.
@@ -157,7 +157,8 @@ impl Expr {
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
         let (batch, errors) = self.run_script(batch, OnError::Stop)?;
         if let Some(RowError { row, message, stack }) = errors.first() {
-            let error = Error::data(format!("{message}\n{stack}").trim_end());
+            // A stack of one line names no place in the script.
+            let error = Error::data(if stack.contains('\n') { format!("{message}\n{stack}") } else { message.clone() });
             return Err(error.within(self.failure(self.operands(&batch.slice(*row, 1)))));
         }
         self.values(&batch).map_err(|error| self.explain(error, &batch))

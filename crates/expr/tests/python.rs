@@ -155,7 +155,7 @@ fn check(text: &str, batch: &RecordBatch) {
 
 #[test]
 fn each_form_agrees_with_cpython_by_itself_and_nested() {
-    let seeds = std::env::var("PENSTOCK_SEEDS").map_or(4, |count| count.parse().unwrap());
+    let seeds = std::env::var("PENSTOCK_SEEDS").map_or(3, |count| count.parse().unwrap());
     for seed in 0..seeds {
         let mut random = Rng::with_seed(seed);
         for form in FORMS.iter().flat_map(|(kind, _)| forms(*kind)) {

@@ -13,7 +13,7 @@ from time import monotonic
 
 import penstock_wire as wire
 from penstock_load import Script, UnknownNameError, check_names, missing_packages
-from penstock_values import PLAIN, conform, record_class, row_class
+from penstock_values import are_ready, conform, record_class, row_class
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,15 +26,6 @@ if TYPE_CHECKING:
     Errors = dict[int, tuple[str, str]]
 
 TICK_SECONDS = 0.1
-NONE = type(None)
-# For each kind, the classes of the results that can be written as they are.
-READY = {
-    "integer": {int, NONE},
-    "number": {float, NONE},
-    "string": {str, NONE},
-    "boolean": {bool, NONE},
-    "any": PLAIN | {float},
-}
 
 
 class Watch:
@@ -107,9 +98,9 @@ class Program:
             return list(wire.write([None if row in errors else value for row, value in enumerate(values)], returns))
 
         try:
-            if set(map(type, results)) <= READY.get(returns[0], set()):
+            if are_ready(results, returns):
                 return write(results) if errors else list(wire.write(results, returns))
-        except (ValueError, OverflowError):
+        except (ValueError, TypeError, OverflowError):
             pass
         results = self._each(conform, [results, [returns] * rows], rows, errors, stops)
         try:

@@ -6,9 +6,10 @@ import json
 from collections import namedtuple
 from collections.abc import Iterable, Mapping
 from datetime import date, datetime, time, timezone
+from itertools import chain
 from math import isfinite
 
-from penstock_beam import EPOCH, MICROSECOND
+from penstock_beam import EPOCH, MICROSECOND, Row
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,6 +24,17 @@ ESCAPED = '"\\u003'
 MARK = "\U0010fffd"
 PLAIN = frozenset({int, str, bool, type(None)})
 DEEPEST = 100
+# For each kind, the classes of the results that can be written as they are.
+READY: dict[str, set[type]] = {
+    "integer": {int},
+    "number": {int, float},
+    "string": {str},
+    "boolean": {bool},
+    "bytes": {bytes},
+    "array": {list},
+    "object": {dict, Row},
+    "any": {int, float, str, bool, list, dict},
+}
 
 to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")).encode
 
@@ -159,6 +171,26 @@ def _simpler(value: Any) -> Any:
     raise TypeError(f"a field can't hold {value!r:.100}: return numbers, text, times, lists, dicts or rows")
 
 
+def are_ready(values: list[Any], of: Type, depth: int = 0) -> bool:
+    """Whether results can be written with no `conform`. It looks at a level at a time, which is many times faster."""
+    kind, parts = of
+    classes = set(map(type, values)) - {type(None)}
+    if not classes <= READY.get(kind, set()) or depth > 4:
+        return False
+    if kind == "object":
+        rows = [as_fields(row) for row in values if row is not None]
+        return all(are_ready([row.get(name) for row in rows], part, depth + 1) for name, part in parts)
+    if list not in classes and dict not in classes:
+        return True
+    containers = [value.values() if type(value) is dict else value for value in values if type(value) in (list, dict)]
+    return are_ready(list(chain.from_iterable(containers)), parts[0][1] if parts else of, depth + 1)
+
+
+def as_fields(row: Any) -> Any:
+    """A dict or a `Row`, as a dict."""
+    return row.__dict__ if type(row) is Row else row
+
+
 def conform(value: Any, to: Type) -> Any:
     """A result as `penstock_wire` takes it for its type. It raises if the result is of another."""
     kind, parts = to
@@ -170,10 +202,10 @@ def conform(value: Any, to: Type) -> Any:
         return [conform(item, parts[0][1]) for item in value]
     if kind in ("object", "map") and (members := _members(value)) is not None:
         if kind == "map":
-            key_type, item_type = (part for _, part in parts[0][1][1])
-            return [(conform(key, key_type), conform(item, item_type)) for key, item in members]
+            entry = parts[0][1][1]
+            return [{name: conform(half, part) for (name, part), half in zip(entry, pair)} for pair in members]
         fields = dict(members)
-        return tuple(conform(fields.get(name), part) for name, part in parts)
+        return {name: conform(fields.get(name), part) for name, part in parts}
     return _conform_scalar(value, kind)
 
 

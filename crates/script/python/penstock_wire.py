@@ -7,7 +7,7 @@ from datetime import date
 from itertools import accumulate, chain, repeat
 
 from penstock_beam import EPOCH, MICROSECOND, START
-from penstock_values import read_any, row_class, write_any
+from penstock_values import as_fields, read_any, row_class, write_any
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 FORMATS: dict[str, Any] = {"integer": "q", "unsigned": "Q", "number": "d", "timestamp": "q", "date": "q"}
 # What stands in a null's place.
-BLANKS = {"string": "", "decimal": "", "bytes": b"", "array": (), "map": (), "any": None}
+BLANKS = {"string": "", "decimal": "", "bytes": b"", "array": (), "map": (), "object": {}}
 # Python's times end with the years 1 and 9999, and the global window does not.
 FIRST_MICRO, LAST_MICRO, DAY = -62_135_596_800_000_000, 253_402_300_799_999_999, 86_400_000_000
 
@@ -107,12 +107,12 @@ def _counts(counts: Iterable[int]) -> bytes:
 
 
 def write(column: list[Any], of: Type) -> Iterator[bytes]:
-    """The parts of a column whose values are as `conform` gives them."""
+    """The parts of a column whose values are ready, or are as `conform` gives them."""
     kind, named_parts = of
     nulls = [] if kind == "any" else [place for place, value in enumerate(column) if value is None]
     yield _counts(nulls)
     if nulls:
-        blank = (None,) * len(named_parts) if kind == "object" else BLANKS.get(kind, 0)
+        blank = BLANKS.get(kind, 0)
         column = [blank if value is None else value for value in column]
     if kind in FORMATS:
         yield array(FORMATS[kind], column).tobytes()
@@ -121,8 +121,9 @@ def write(column: list[Any], of: Type) -> Iterator[bytes]:
     elif kind == "any":
         yield write_any(column)
     elif kind == "object":
-        for place, (_, part) in enumerate(named_parts):
-            yield from write([row[place] for row in column], part)
+        rows = list(map(as_fields, column))
+        for name, part in named_parts:
+            yield from write([row.get(name) for row in rows], part)
     elif kind in ("array", "map"):
         yield _counts(map(len, column))
         yield from write(list(chain.from_iterable(column)), named_parts[0][1])

@@ -4,6 +4,8 @@ import os
 import sys
 
 requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(0), "wb")
+# Nothing closes this copy, so the end of the socket tells Penstock that scripts' files have been flushed.
+os.dup(0)
 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 # Scripts may import from the working folder, but nothing there may replace the standard library.
 sys.path[:] = [*filter(None, sys.path), ""]

@@ -15,7 +15,7 @@ use penstock_plan::Result;
 use serde::Serialize;
 
 pub use limits::{Limits, hurry};
-pub use python::check_packages;
+pub use python::{check_packages, end_python};
 
 /// What runs a program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

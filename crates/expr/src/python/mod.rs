@@ -80,6 +80,7 @@ pub fn analyse(script: &Script, shape: &Shape, is_condition: bool) -> Result<Ana
             (DataType::Int64, DataType::Float64) => {
                 Some(Vector { node: rules::cast(vector.node, stated).ok()?, ..vector })
             }
+            (&types::TEXT, DataType::Timestamp(..)) => rules::try_cast(vector.node, stated).ok().map(Vector::from),
             _ => None,
         });
     }

@@ -157,6 +157,10 @@ fn now() -> Node {
 
 fn library_call(name: &str, function: &ScalarUDF, mut arguments: Vec<Node>) -> Result<Node> {
     let has_null = arguments.iter().any(|argument| argument.data_type().is_null());
+    let takes_list = STRUCTURAL.contains(&function.name()) && !function.name().starts_with("map");
+    if let Some(first) = arguments.first_mut().filter(|first| takes_list && Family::of(first) == Family::Any) {
+        *first = super::any_as_lists(first.clone());
+    }
     let arguments = match function.name() {
         "named_struct" | "struct" => Ok(arguments),
         "array_concat"

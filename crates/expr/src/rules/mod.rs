@@ -14,7 +14,7 @@ pub use casts::{cast, coerce, named_type, number, operand, try_cast};
 pub use comparison::{between, compare, is_in, sort_key};
 pub use functions::{call, check_function};
 pub use logic::{choose, condition, is, is_null, not, truthy};
-pub use nested::element;
+pub use nested::{any_as_lists, element};
 pub use signature::fit;
 pub use text::{Pattern, concatenate, matches};
 

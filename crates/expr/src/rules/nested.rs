@@ -39,6 +39,11 @@ pub fn element(container: Node, key: Node) -> Result<Node> {
     }
 }
 
+/// Values of the type `any` that have to be lists.
+pub fn any_as_lists(values: Node) -> Node {
+    values.map(types::list(types::ANY), Effect::Fallible, kernels::any::lists)
+}
+
 fn field(row: Node, fields: Fields, name: &str) -> Result<Node> {
     let shape = Shape::default().with_fields(fields);
     let field = shape.field(name).map_err(|error| {

@@ -193,7 +193,7 @@ pub fn run(program: &Program, arguments: &[ArrayRef], rows: usize, on_error: OnE
                 .and_then(|()| results.add(&function.call_arg(values)?));
             if let Err(cause) = called {
                 let (message, stack) = watch.explain(&ctx, program, cause)?;
-                errors.push(RowError { row, stack: format!("{message}\n{stack}").trim_end().into(), message });
+                errors.push(RowError { row, message, stack });
                 results.add_null();
             }
         }

@@ -1,6 +1,7 @@
 //! A `python3` process, and the messages that go to and from it.
 
 use std::io::{self, ErrorKind, Read, Write};
+use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -38,10 +39,11 @@ pub enum Loss {
     Abandoned,
 }
 
-/// A running interpreter. Dropping it kills it, and whatever it has started.
+/// A running interpreter. Dropping it ends it, and whatever it has started.
 pub struct Child {
     process: std::process::Child,
     socket: UnixStream,
+    is_busy: bool,
     is_killed: bool,
 }
 
@@ -67,17 +69,18 @@ impl Child {
         for (name, source) in MODULES {
             write!(socket, "{name} {}\n{source}", source.len())?;
         }
-        Ok(Self { process, socket, is_killed: false })
+        Ok(Self { process, socket, is_busy: false, is_killed: false })
     }
 
     /// Sends a request and waits for its answer. Until then the child sends an empty message whenever it has got
     /// further, and `limit` is how long it may go without.
     pub fn ask(&mut self, request: Message, limit: Duration) -> Result<Vec<u8>, Loss> {
+        self.is_busy = true;
         self.socket.write_all(&request.finish()).map_err(|_| self.death())?;
         loop {
             let length = self.read(size_of::<u64>() as u64, limit)?.try_into().map_or(0, u64::from_le_bytes);
             if length > 0 {
-                return self.read(length, limit);
+                return self.read(length, limit).inspect(|_| self.is_busy = false);
             }
         }
     }
@@ -114,6 +117,10 @@ impl Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
+        // An idle one ends by itself at the end of its requests, and closes its scripts' files as it does.
+        if !self.is_busy && self.socket.shutdown(Shutdown::Write).is_ok() {
+            let _ = self.read(1, Duration::ZERO);
+        }
         self.death();
     }
 }

@@ -72,6 +72,11 @@ pub fn check_packages(requirements: &[String]) -> Result<()> {
         .about(first))
 }
 
+/// Ends this thread's Python, if it has one. Planning starts one that the job would not use.
+pub fn end_python() {
+    RUNNING.take();
+}
+
 pub fn check(program: &Program) -> Result<()> {
     load(program, true)
 }
