@@ -13,7 +13,7 @@ from .race import Result, race
 from .workloads import WORKLOADS
 
 NAMES = [*WORKLOADS, *PROBES]
-ROW = "{:<16} {:<9} {:>8} {:>8} {:>9} {:>8}  {}".format
+ROW = "{:<20} {:<9} {:>8} {:>8} {:>9} {:>8}  {}".format
 # Flink merges sessions that only touch, so its rows are reported on but fail nothing.
 MAY_DIFFER = {"flink"}
 
@@ -38,10 +38,12 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--binary", type=absolute, help="the penstock to time (default: build the release binary)")
     flink = "run Flink too, from this Python (default: install it from PyPI); it needs Java"
     parser.add_argument("--flink", type=absolute, nargs="?", const=OWN_FLINK, metavar="PYTHON", help=flink)
+    beam = "run Beam's local runner too, from this Python, which has apache-beam[yaml]"
+    parser.add_argument("--beam", type=absolute, metavar="PYTHON", help=beam)
     arguments = parser.parse_args()
     for name in set(arguments.names).difference(NAMES):
         parser.error(f"no workload or probe is named `{name}`; choose from {', '.join(NAMES)}")
-    for program in (arguments.binary, arguments.flink):
+    for program in (arguments.binary, arguments.flink, arguments.beam):
         if program not in (None, OWN_FLINK) and not os.access(program, os.X_OK):
             parser.error(f"{program} is not a program")
     return arguments
@@ -63,7 +65,7 @@ def run(name: str, engines: Engines, arguments: argparse.Namespace) -> bool:
     with tempfile.TemporaryDirectory(prefix="output-", dir=arguments.data) as scratch:
         try:
             if name in PROBES:
-                print(f"{name:<16} {PROBES[name](engines, arguments.rows, Path(scratch))}", flush=True)
+                print(f"{name:<20} {PROBES[name](engines, arguments.rows, Path(scratch))}", flush=True)
                 return True
             results = race(WORKLOADS[name], engines, arguments.rows, arguments.runs, arguments.data, Path(scratch))
         except BenchError as error:
@@ -79,7 +81,7 @@ def main() -> int:
     WORK.mkdir(exist_ok=True)
     if arguments.flink == OWN_FLINK:
         install_flink()
-    engines = Engines(arguments.binary or build_penstock(), arguments.flink)
+    engines = Engines(arguments.binary or build_penstock(), arguments.flink, arguments.beam)
     # Probes come last: they grow this process, whose memory is the least that a workload's peak can be.
     names = [name for name in NAMES if name in (arguments.names or NAMES)]
     print(f"{arguments.rows:,} rows, {len(os.sched_getaffinity(0))} cores, best of {arguments.runs}\n")

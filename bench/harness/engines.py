@@ -17,6 +17,8 @@ class Engines:
     binary: Path
     # A Python that has Flink, if Flink is to run.
     flink: Path | None
+    # The same for Beam.
+    beam: Path | None = None
 
     def penstock(self, pipeline: str, variables: Mapping[str, str], streaming: bool) -> Command:
         file = BENCH / f"pipelines/{pipeline}.yaml"
@@ -24,6 +26,14 @@ class Engines:
 
     def peer(self, name: str, job: str, source: Path, output: Path) -> Command | None:
         """Nothing, if this peer was not asked for."""
+        if name == "beam":
+            file = f"--yaml_pipeline_file={BENCH}/pipelines/{job}-python.yaml"
+            variables = f"--jinja_variables={json.dumps({'input': str(source), 'output': str(output)})}"
+            return (
+                [self.beam, "-m", "apache_beam.yaml.main", "--runner=FnApiRunner", file, variables]
+                if self.beam
+                else None
+            )
         python = self.flink if name == "flink" else Path(sys.executable)
         return [python, BENCH / f"peers/on_{name}.py", job, source, output] if python else None
 

@@ -56,7 +56,8 @@ def _entrants(workload: Workload, engines: Engines, source: Path, scratch: Path)
     for name, own in (("penstock", workload), ("baseline", workload.baseline)):
         if own:
             variables = {"input": str(source), "output": str(scratch / name), **own.variables}
-            yield Entrant(name, engines.penstock(own.pipeline, variables, own.streaming), scratch / name, own.retracts)
+            command = [*engines.penstock(own.pipeline, variables, own.streaming), *own.flags]
+            yield Entrant(name, command, scratch / name, own.retracts)
     yield from _peers(workload.peers, workload, engines, source, scratch)
 
 

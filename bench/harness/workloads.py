@@ -25,6 +25,8 @@ class Workload:
     streaming: bool = False
     # Its result is a changelog, which has to net out to the reference.
     retracts: bool = False
+    # More of Penstock's flags.
+    flags: tuple[str, ...] = ()
     # Another of Penstock's workloads, to run as if it were a peer.
     baseline: "Workload | None" = None
 
@@ -43,21 +45,42 @@ def _sessions(options: str = "") -> Workload:
     return _windowed("sessions", "ReadFromCsv", "visitor", f"type: sessions, gap: 30m{options}")
 
 
+def _with_flags(plain: Workload, *flags: str) -> Workload:
+    return replace(plain, flags=flags, peers=(), baseline=plain)
+
+
 def _retracting(early: str) -> Workload:
     sessions = _sessions(f", accumulation: retracting, trigger: {{watermark: {{early: {early}}}}}")
     return replace(_streamed(sessions), peers=(), retracts=True, baseline=_streamed(_sessions()))
 
 
+def _in_python(generic: Workload) -> Workload:
+    return replace(generic, pipeline=f"{generic.pipeline}-python", peers=(), baseline=generic)
+
+
+def _calling(language: str, function: str) -> Workload:
+    return replace(
+        ETL, pipeline="etl-callable", variables={"language": language, "callable": function}, peers=(), baseline=ETL
+    )
+
+
+def _beside_beam(generic: Workload) -> Workload:
+    return replace(_in_python(generic), peers=("beam",), baseline=None, rows=BEAM_ROWS)
+
+
+# Beam's local runner is too slow for the usual size.
+BEAM_ROWS = 200_000
 ETL_COLUMNS = {"seen": "TIMESTAMP", "visitor": "BIGINT", "page": "VARCHAR", "took_s": "DOUBLE", "sent": "BIGINT"}
 PAGE_COLUMNS = {"page": "VARCHAR", "requests": "BIGINT", "sent": "BIGINT"}
 FLIGHTS_COLUMNS = {"origin": "VARCHAR", "year": "BIGINT", "month": "BIGINT", "day": "BIGINT", "delay": "DOUBLE"}
 ETL = Workload("etl", "etl", inputs.requests_csv, ETL_COLUMNS, parquet=True)
+WORDCOUNT = Workload("wordcount", "wordcount", inputs.words, {"word": "VARCHAR", "uses": "BIGINT"})
 FIXED = _windowed("fixed", "ReadFromJson", "page", "type: fixed, size: 1m")
 SLIDING = _windowed("sliding", "ReadFromCsv", "page", "type: sliding, size: 1h, period: 1m")
 
 WORKLOADS = {
     "etl": ETL,
-    "wordcount": Workload("wordcount", "wordcount", inputs.words, {"word": "VARCHAR", "uses": "BIGINT"}),
+    "wordcount": WORDCOUNT,
     "fixed": FIXED,
     "sliding": SLIDING,
     "sessions": _sessions(),
@@ -66,8 +89,19 @@ WORKLOADS = {
     "sessions-stream": _streamed(_sessions()),
     "sessions-early": _retracting("{period: 100ms}"),
     "sessions-eager": _retracting("{count: 1}"),
+    "sessions-checkpoint": _with_flags(
+        _streamed(_sessions()), "--checkpoint", "state", "--checkpoint-interval", "1s", "--fresh"
+    ),
+    "sessions-spill": _with_flags(_sessions(), "--memory", "256MiB"),
     "delta-write": replace(ETL, job="etl_to_table", pipeline="delta-write", peers=("polars",)),
     "delta-read": Workload("table_totals", "delta-read", inputs.requests_table, PAGE_COLUMNS, peers=("polars",)),
+    "etl-python": _in_python(ETL),
+    "wordcount-python": _in_python(WORDCOUNT),
+    # Pages are in lower case, so this is `upper`, in a form that is not vectorised.
+    "python-callable": _calling("python", "lambda row: row.page.swapcase()"),
+    "js-callable": _calling("javascript", "row => row.page.toUpperCase()"),
+    "etl-beam": _beside_beam(ETL),
+    "wordcount-beam": _beside_beam(WORDCOUNT),
     "startup": replace(ETL, rows=10),
     "flights": Workload("flights", "flights", inputs.flights, FLIGHTS_COLUMNS, peers=("duckdb",), rows=336_776),
 }
