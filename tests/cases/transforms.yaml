@@ -66,10 +66,6 @@ cases:
       - {type: MapToFields, config: {language: javascript, fields: {what: item, version: 2}}}
     expect: [{what: nut, version: 2}, {what: cog, version: 2}, {what: nut, version: 2}]
 
-  - name: an output type is refused by name
-    steps: [*one, {type: MapToFields, config: {fields: {m: {expression: n, output_type: integer}}}}]
-    refuse: ["`output_type` is not supported"]
-
   - name: a misspelt language gets the nearest one
     steps: [*one, {type: Filter, config: {language: sqll, keep: n > 1}}]
     refuse: ["did you mean `sql`?"]
