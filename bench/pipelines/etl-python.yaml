@@ -1,4 +1,4 @@
-# `etl`, in Python. Beam runs it too.
+# `etl`, in Python. Beam runs it too, and needs the types stated to write Parquet.
 pipeline:
   type: chain
   source:
@@ -13,8 +13,8 @@ pipeline:
         fields:
           seen: {expression: seen, output_type: {type: string, format: date-time}}
           visitor: visitor
-          page: page.upper()
-          took_s: took_ms / 1000
+          page: {expression: page.upper(), output_type: string}
+          took_s: {expression: took_ms / 1000, output_type: number}
           sent: sent
   sink:
     type: WriteToParquet
