@@ -71,7 +71,9 @@ impl Bucket {
         let bucket = Self { server, name: format!("test{}", fastrand::u64(..)) };
         let signed = |path: &str, body: &str| {
             let user = format!("{USER}:{PASSWORD}");
-            bucket.curl(path, &["-X", "PUT", "--aws-sigv4", "aws:amz:us-east-1:s3", "-u", &user, "-d", body])
+            let unsigned = "x-amz-content-sha256: UNSIGNED-PAYLOAD";
+            let signing = ["--aws-sigv4", "aws:amz:us-east-1:s3", "-u", &user, "-H", unsigned];
+            bucket.curl(path, &[&["-X", "PUT", "-d", body], &signing[..]].concat())
         };
         wait_until("MinIO has made the bucket", || signed("", "").is_some());
         // Google's client sends no signature that MinIO knows.

@@ -67,6 +67,11 @@ impl Bucket {
     /// A failure, where `verb` and the key complete "can't ...".
     pub fn error(&self, verb: &str, key: impl Display, cause: &dyn Display) -> Error {
         let variables = if self.url.starts_with("gs") { "GOOGLE_*" } else { "AWS_*" };
+        // The client's account of a refusal ends with the store's own, in XML, which says all that matters.
+        let cause = cause.to_string();
+        let element = |name: &str| Some(cause.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
+        let said = element("Message").zip(element("Code")).map(|(message, code)| format!("{message} ({code})"));
+        let cause = said.unwrap_or(cause);
         Error::new(ErrorKind::Environment, format!("can't {verb} {}/{key}: {cause}", self.url)).with_help(format!(
             "check that the store is up, the bucket exists, and the {variables} variables are right"
         ))

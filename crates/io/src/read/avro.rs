@@ -71,6 +71,19 @@ fn read_count(reader: &mut impl Read, bytes: &mut Vec<u8>, most: u64) -> io::Res
     Err(io::Error::other(damaged(AVRO, "a block has a negative size, or more than 256 MiB or 67 million rows")))
 }
 
+/// The library turns a string that is marked as a UUID into sixteen bytes, and passes over a mark that it doesn't know.
+fn keep_uuids_as_written(header: &mut [u8]) {
+    const KEY: &[u8] = b"\"logicalType\"";
+    for key in memchr::memmem::find_iter(header, KEY).collect::<Vec<_>>() {
+        let value =
+            header[key + KEY.len()..].trim_ascii_start().strip_prefix(b":").unwrap_or_default().trim_ascii_start();
+        if value.starts_with(b"\"uuid\"") {
+            let first_letter = header.len() - value.len() + 1;
+            header[first_letter] = b'_';
+        }
+    }
+}
+
 impl Blocks {
     pub fn new(input: Input, piece_bytes: usize, bookmark: &Bookmark) -> Self {
         let (offset, rows, [has_ended, may_grow, holds_tail]) = (bookmark.offset, bookmark.lines, [false; 3]);
@@ -111,6 +124,7 @@ impl Blocks {
             other => other.map_err(io::Error::other)?,
         };
         let read_ahead = bytes.split_off(info.header_len() as usize);
+        keep_uuids_as_written(&mut bytes);
         let schema = shielded(AVRO, || ReaderBuilder::new().build(&bytes[..]).map(|reader| reader.schema()));
         let fields = schema.map_err(io::Error::other)?.fields().clone();
         self.header = Some(Arc::new(Header { bytes, sync: info.sync(), fields }));

@@ -110,14 +110,14 @@ impl Lesson {
             Some(_) => !std::mem::replace(&mut self.looks_further, true) && self.survey.take().is_some(),
             None => {
                 // Only a column that alone can be to blame, since as text its numbers would compare differently.
-                let is_suspect = |(name, tally): &(&str, &Tally)| {
-                    (tally.is_doubtful() || tally.is_undecided()) && mentions(error.message(), name)
+                let culprit = |is_suspect: fn(&Tally) -> bool| {
+                    let columns = survey.columns.iter();
+                    let mut suspects =
+                        columns.filter(|(name, tally)| is_suspect(tally) && mentions(error.message(), name));
+                    suspects.next().filter(|_| suspects.next().is_none()).map(|(name, _)| name)
                 };
-                match survey.columns.iter().filter(is_suspect).collect::<Vec<_>>()[..] {
-                    [(name, tally)] if tally.is_undecided() => add(&mut self.numeric, name),
-                    [(name, _)] => add(&mut self.not_numeric, name),
-                    _ => false,
-                }
+                culprit(Tally::is_doubtful).is_some_and(|name| add(&mut self.not_numeric, name))
+                    || culprit(Tally::is_undecided).is_some_and(|name| add(&mut self.numeric, name))
             }
         }
     }

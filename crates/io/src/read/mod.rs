@@ -47,4 +47,5 @@ pub use learned::Learned;
 pub use match_all::{EmptyMatch, MatchAll};
 pub use options::{CsvOptions, EventTime, Header, ReadContext, ReadFormat, ReadOptions};
 pub use parquet::guarded;
+pub use pipe::peek_standard_input;
 pub use source::FileSource;

@@ -1,10 +1,10 @@
 //! Reads standard input or a named pipe on a thread of its own, so that no worker ever waits for it.
 
 use std::fs::{File, OpenOptions};
-use std::io::{self, PipeReader, PipeWriter, Read};
+use std::io::{self, BufRead, PipeReader, PipeWriter, Read};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::OpenOptionsExt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crossbeam_channel::Receiver;
 use penstock_plan::{Error, Result};
@@ -26,17 +26,36 @@ pub struct Pipe {
     stop: PipeWriter,
 }
 
+/// What [`peek_standard_input`] took, which its reader must be given first.
+static PEEKED: OnceLock<Result<Vec<u8>>> = OnceLock::new();
+
+fn standard_input() -> io::Result<File> {
+    io::stdin().as_fd().try_clone_to_owned().map(File::from)
+}
+
+/// The first bytes of standard input, which it waits for. A source that is made later still reads them.
+pub fn peek_standard_input() -> Result<&'static [u8]> {
+    let peeked = PEEKED.get_or_init(|| {
+        let start = standard_input().and_then(|file| Ok(io::BufReader::new(file).fill_buf()?.to_vec()));
+        start.map_err(|cause| Error::io("read standard input", &cause))
+    });
+    peeked.as_deref().map_err(Error::clone)
+}
+
 impl Pipe {
     /// Opens it without waiting for a writer.
     pub fn open(path: &str, access: &Access, cutting: Arc<Cutting>) -> Result<Self> {
         let (name, file) = if is_standard_input(path) {
-            ("standard input", io::stdin().as_fd().try_clone_to_owned().map(File::from))
+            ("standard input", standard_input())
         } else {
             (path, OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path))
         };
         let opened = file.and_then(|file| Ok((file, io::pipe()?)));
         let (file, (stopped, stop)) = opened.map_err(|cause| Error::io(format_args!("read {name}"), &cause))?;
-        let input = Input::pipe(name, Stoppable { file, stopped, is_mid_line: false }, access, cutting.is_live);
+        let peeked = PEEKED.get().and_then(|peeked| peeked.as_deref().ok()).filter(|_| is_standard_input(path));
+        let peeked = peeked.unwrap_or_default();
+        let rest = Stoppable { file, stopped, is_mid_line: peeked.last().is_some_and(|last| *last != b'\n') };
+        let input = Input::pipe(name, peeked.chain(rest), access, cutting.is_live);
         Ok(Self { chunker: Chunker::new(input, cutting), sampled: Vec::new(), stop })
     }
 

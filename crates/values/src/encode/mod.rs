@@ -74,7 +74,7 @@ impl Encoder {
     /// Prepares a column of any type.
     pub fn new(array: &ArrayRef) -> Result<Self> {
         let cells = match array.data_type() {
-            DataType::Union(..) => Cells::Text(spell_all(array)?),
+            DataType::Union(fields, _) => Cells::Rare(RareCells::Any(chosen_values(array.as_union(), fields)?)),
             other => Cells::new(&convert(array, &canonical_type(other))?)?,
         };
         Ok(Self { nulls: array.logical_nulls().filter(|nulls| nulls.null_count() > 0), cells })
@@ -138,6 +138,13 @@ fn unmarked(values: &LargeBinaryArray) -> LargeBinaryArray {
         })
     };
     values.iter().map(|json| json.map(unmark)).collect()
+}
+
+/// The JSON of the value that each cell of a union holds.
+fn chosen_values(union: &UnionArray, fields: &UnionFields) -> Result<LargeBinaryArray> {
+    let branches = fields.iter().map(|(id, _)| Ok((id, Encoder::new(union.child(id))?))).collect::<Result<Vec<_>>>()?;
+    let chosen = |row| branches.iter().find(|(id, _)| *id == union.type_id(row));
+    Ok((0..union.len()).map(|row| Some(chosen(row)?.1.to_json(union.value_offset(row)))).collect())
 }
 
 fn spell_all(array: &ArrayRef) -> Result<StringViewArray> {

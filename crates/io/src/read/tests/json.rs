@@ -96,6 +96,14 @@ fn essence(value: &Value) -> Value {
     }
 }
 
+/// A number such as `1e999` is read as it is written, which `serde_json` can't hold to compare.
+fn has_huge_exponent(text: &[u8]) -> bool {
+    let exponents = text.split(|byte| matches!(byte, b'e' | b'E')).skip(1);
+    exponents
+        .map(|rest| rest.strip_prefix(b"+").unwrap_or(rest))
+        .any(|rest| rest.iter().take_while(|byte| byte.is_ascii_digit()).count() > 2)
+}
+
 #[test]
 fn damaged_lines_are_judged_and_read_as_serde_json_does() {
     let mut random = fastrand::Rng::with_seed(1);
@@ -113,7 +121,7 @@ fn damaged_lines_are_judged_and_read_as_serde_json_does() {
         let lines = text.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
         let parse = |line| serde_json::from_slice::<Value>(line).ok().filter(Value::is_object);
         let good: Value = lines.clone().filter_map(parse).collect();
-        if good.to_string().contains("\\u0000") {
+        if good.to_string().contains("\\u0000") || has_huge_exponent(&text) {
             continue;
         }
         let outcome = Case::of(Json, &text).routed().run().unwrap();
@@ -129,6 +137,9 @@ fn a_damaged_array_gives_the_same_outcome_at_every_chunk_size() {
         let rows: Value = (0..4).map(|_| random_object(&mut random, 1)).collect();
         let mut bytes = rows.to_string().into_bytes().split_off(2);
         mutate(&mut random, &mut bytes, b"{}[]\",\\\n");
+        if has_huge_exponent(&bytes) {
+            continue;
+        }
         let outcome = |size| {
             let mut case = Case::of(Json, [b"[{", &bytes[..]].concat()).routed().chunked(size);
             case.cutting.is_live = true;

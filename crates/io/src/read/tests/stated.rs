@@ -42,6 +42,19 @@ fn avro_keeps_its_types_and_nulls_under_every_codec() {
 }
 
 #[test]
+fn an_avro_union_gives_its_value_and_a_uuid_its_text() {
+    let schema = r#"{"type":"record","name":"R","fields":[{"name":"u","type":["null","int","string"]},
+        {"name":"id","type":{"type":"string","logicalType": "uuid"}}]}"#;
+    let (id, sync) = ("00000000-0000-0000-0000-000000000005", [7; 16]);
+    // A length is doubled, and written seven bits at a time.
+    let sized = |bytes: &[u8]| [&[(2 * bytes.len()) as u8 | 0x80, (2 * bytes.len() / 128) as u8], bytes].concat();
+    let rows = [&b"\x02\x54"[..], b"\x04\x02y", b"\0"].map(|union| [union, &sized(id.as_bytes())].concat()).concat();
+    let header = [&b"Obj\x01\x02"[..], &sized(b"avro.schema"), &sized(schema.as_bytes()), b"\0", &sync].concat();
+    let case = Case::of(Avro, [&header[..], b"\x06", &sized(&rows), &sync].concat());
+    assert_eq!(case.rows(), json!([{"u": 42, "id": id}, {"u": "y", "id": id}, {"u": null, "id": id}]));
+}
+
+#[test]
 fn an_avro_file_that_is_cut_short_is_not_taken_for_a_whole_one() {
     let bytes = avro(3, 10, None);
     Case::of(Avro, &bytes[..bytes.len() - 20]).fails_with(&["/a: it can't be read as Avro", "middle of a block"]);
