@@ -246,6 +246,25 @@ cases:
     outputs: {bad*: ['{"v":"three","b":1}', '{"v":4,"b":0}']}
     says: [2 rejected]
 
+  - name: an output schema gives an empty input its columns
+    steps:
+      - {type: Create, config: {elements: [], output_schema: {type: object, required: [a], properties: {a: {type: integer}}}}}
+      - {type: Filter, config: {keep: a > 1}}
+    expect: []
+
+  - name: a misspelt type in a schema gets a hint
+    steps: [*ratings, {type: ValidateWithSchema, config: {schema: {properties: {id: {type: intger}}}}}]
+    refuse: ["`integer`?"]
+
+  - name: a script's error row has its exception
+    pipeline:
+      type: chain
+      transforms: [*pairs, {<<: *divide, config: {language: python, fields: {q: a // b}, error_handling: *handled}}]
+      extra_transforms:
+        - {type: MapToFields, name: Why, input: Step.bad, config: {fields: {a: element.a, why: "split_part(msg, '(', 1)"}}}
+        - {<<: *print, input: Why}
+    expect: [{a: 1, why: ZeroDivisionError}]
+
   - name: an output schema beside the config counts too
     steps: [{<<: *ratings, output_schema: {required: [stars]}}]
     refuse: ['"stars" is a required property']

@@ -41,8 +41,10 @@ use penstock_plan::{Demand, Error, Hidden, Result, Shape, Use, hidden};
 /// Refuses an expression that could give a retraction another value than it gave the row.
 fn check_repeatable(input: &Shape, expr: &Expr) -> Result<()> {
     if input.retracts && expr.is_volatile() {
-        let error = Error::pipeline(format!("`{expr}` changes from call to call, so it can't follow retractions"));
-        return Err(error.with_help("compute it before the grouping, or after `ToChangelog`").about(expr.to_string()));
+        let error = Error::pipeline(format!("`{expr:#}` changes from call to call, so it can't follow retractions"));
+        return Err(error
+            .with_help("compute it before the grouping, or after `ToChangelog`")
+            .about(format!("{expr:#}")));
     }
     Ok(())
 }

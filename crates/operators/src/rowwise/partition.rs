@@ -26,7 +26,7 @@ impl Partition {
     pub fn new(input: &Shape, by: Expr, outputs: Vec<String>, unknown_output: Option<String>) -> Result<Self> {
         super::check_repeatable(input, &by)?;
         if !matches!(by.data_type(), &types::TEXT | &types::ANY | DataType::Null) {
-            let error = Error::pipeline(format!("`{by}` is {}, not an output's name", types::name(by.data_type())));
+            let error = Error::pipeline(format!("`{by:#}` is {}, not an output's name", types::name(by.data_type())));
             return Err(error.with_help("give text, as in `CASE WHEN x > 9 THEN 'big' ELSE 'small' END`").about("by"));
         }
         let mut tags = outputs;
@@ -49,7 +49,7 @@ impl Partition {
 
     fn unlisted(&self, name: Option<&str>) -> Error {
         let name = name.map_or("null".into(), |name| format!("{name:?}"));
-        Error::data(format!("`{}` gave {name}, which is none of the outputs {}", self.by, self.tags.join(", ")))
+        Error::data(format!("`{:#}` gave {name}, which is none of the outputs {}", self.by, self.tags.join(", ")))
             .with_help("add it to `outputs`, or set `unknown_output`")
     }
 }

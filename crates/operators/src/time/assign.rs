@@ -33,12 +33,12 @@ impl AssignTimestamps {
     pub fn new(input: &Shape, timestamp: Expr, max_delay: Option<Micros>) -> Result<Self> {
         if !can_be_event_time(timestamp.data_type()) {
             let error = Error::pipeline(format!(
-                "`{timestamp}` is of type {}, which is not a time",
+                "`{timestamp:#}` is of type {}, which is not a time",
                 types::name(timestamp.data_type())
             ));
             return Err(error
                 .with_help("give a timestamp, epoch seconds or date-time text")
-                .about(timestamp.to_string()));
+                .about(format!("{timestamp:#}")));
         }
         let max_delay = match input.flow {
             Flow::Batch => None,
@@ -120,7 +120,7 @@ impl Stamper {
         let one = |row| match event_times(&values.slice(row, 1), None) {
             Ok(times) => Ok(times[0]),
             Err(bad) => {
-                let error = Error::data(format!("`{}` gives no event time: {}", self.timestamp, bad.problem));
+                let error = Error::data(format!("`{:#}` gives no event time: {}", self.timestamp, bad.problem));
                 let hint = "filter such rows out first, or parse them as in `to_timestamp(day, '%d/%m/%Y')`";
                 screen.reject(row, error.with_help(hint)).map(|()| BEGINNING)
             }

@@ -1,6 +1,6 @@
 //! What a schema means for a collection's columns, before any row is read.
 
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use penstock_plan::{Error, Result, suggest, types};
 use serde_json::Value;
 
@@ -91,9 +91,23 @@ pub fn judges(schema: &Value, name: &str) -> bool {
         || words(&schema["required"]).any(|required| required == name)
 }
 
+/// The columns that come out, and those of them that get their type from the schema. An input with no columns, as an
+/// empty one has, gets all of the schema's, so that later steps can be planned.
+pub fn output_fields(input: &Fields, schema: &Value) -> (Fields, Vec<FieldRef>) {
+    if input.is_empty() {
+        let stated = penstock_values::fields_from_json_schema(schema).unwrap_or_default();
+        return (stated.clone(), stated.to_vec());
+    }
+    let typed = |field: &FieldRef| -> Option<FieldRef> {
+        Some(types::field(field.name(), new_type(field, &schema["properties"][field.name()])?).into())
+    };
+    let all = input.iter().map(|field| typed(field).unwrap_or_else(|| field.clone()));
+    (all.collect(), input.iter().filter_map(typed).collect())
+}
+
 /// The type that a column of no one type takes from its schema. Objects stay as they are, since they may have more
 /// members than a schema lists, and text stays text.
-pub fn new_type(field: &Field, schema: &Value) -> Option<DataType> {
+fn new_type(field: &Field, schema: &Value) -> Option<DataType> {
     fn is_plain(data_type: &DataType) -> bool {
         match data_type {
             DataType::List(item) => is_plain(item.data_type()),

@@ -9,7 +9,7 @@ use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::concat;
 use arrow::datatypes::{DataType, FieldRef};
 use jsonschema::{ValidationError, Validator};
-use penstock_plan::{Demand, Error, Operator, Output, Port, Result, Shape, Transform, Use, Worker, hidden, types};
+use penstock_plan::{Demand, Error, Operator, Output, Port, Result, Shape, Transform, Use, Worker, hidden, suggest};
 use penstock_values::{convert, to_json_rows};
 use serde_json::Value;
 
@@ -39,15 +39,17 @@ impl ValidateWithSchema {
     pub fn new(input: &Shape, schema: Value) -> Result<Self> {
         let standard = fit::in_standard_form(schema.clone());
         let validator = validator(&standard)?;
-        fit::check(&DataType::Struct(input.fields.clone()), &standard, "")?;
-        let property = |field: &FieldRef| &schema["properties"][field.name()];
-        let typed = |field: &FieldRef| Some(types::field(field.name(), fit::new_type(field, property(field))?).into());
-        let fields: Vec<FieldRef> = input.fields.iter().map(|field| typed(field).unwrap_or(field.clone())).collect();
+        let (fields, typed) = fit::output_fields(&input.fields, &schema);
+        fit::check(
+            &DataType::Struct(if input.fields.is_empty() { &fields } else { &input.fields }.clone()),
+            &standard,
+            "",
+        )?;
         let judged: Vec<_> =
             input.fields.iter().filter(|field| fit::judges(&standard, field.name())).cloned().collect();
         Ok(Self {
             judged: input.with_fields(judged),
-            typed: input.fields.iter().filter_map(typed).collect(),
+            typed,
             shape: input.with_fields(fields),
             schema: Arc::new(standard),
             validator: Arc::new(validator),
@@ -75,7 +77,12 @@ impl ValidateWithSchema {
 pub fn validator(schema: &Value) -> Result<Validator> {
     jsonschema::options().offline().should_validate_formats(false).build(schema).map_err(|complaint| {
         let error = Error::pipeline(format!("the JSON schema is not valid: {}", describe(&complaint)));
-        complaint.instance().as_str().into_iter().fold(error, Error::about)
+        match complaint.instance().as_str() {
+            Some(word) if complaint.instance_path().as_str().ends_with("/type") => error
+                .about(word)
+                .with_help(suggest(word, ["boolean", "integer", "number", "string", "array", "object"])),
+            word => word.into_iter().fold(error, Error::about),
+        }
     })
 }
 
@@ -148,7 +155,11 @@ impl Operator for ValidateWithSchema {
         self.validate(&batch, &mut screen)?;
         let mut columns: Vec<_> = self.read.select(&batch).collect();
         for field in &self.typed {
-            columns.push((field.name(), retyped(hidden::column(&batch, field.name())?, field, &mut screen)?));
+            let column = match batch.column_by_name(field.name()) {
+                Some(column) => retyped(column, field, &mut screen)?,
+                None => new_null_array(field.data_type(), batch.num_rows()),
+            };
+            columns.push((field.name(), column));
         }
         screen.emit(hidden::batch(batch.num_rows(), columns)?, output)
     }
