@@ -170,7 +170,7 @@ impl Source for Nexmark {
         let port = |(tag, fields): (&str, Fields)| Port {
             tag: tag.into(),
             role: Role::Main,
-            shape: Shape::of_source(fields, self.flow, true),
+            shape: Shape { time_column: Some(DATE_TIME.into()), ..Shape::of_source(fields, self.flow, true) },
         };
         [("person", fields(PERSON)), ("auction", fields(AUCTION)), ("bid", fields(BID))].map(port).into()
     }

@@ -24,8 +24,12 @@ pub fn check_windows(shape: &Shape) -> Result<()> {
         return Err(Error::pipeline("its input was flattened from collections that are windowed in different ways")
             .with_help("give this step a `windowing`, or put a `WindowInto` before it"));
     }
-    if is_windowed(shape) && !shape.in_windows && matches!(windows, WindowFn::Sessions { .. } | WindowFn::Count { .. })
-    {
+    let are_unknown = match windows {
+        WindowFn::Global | WindowFn::Sliding(_) | WindowFn::Calendar(_) => false,
+        WindowFn::Custom { merges: true } => !shape.in_panes,
+        _ => !shape.in_windows,
+    };
+    if is_windowed(shape) && are_unknown {
         return Err(Error::pipeline(format!("its rows are not in their {windows} until they are grouped"))
             .with_help("group them first, or use global, fixed, sliding or calendar windows here"));
     }

@@ -67,6 +67,10 @@ impl Transform for Sort {
         self.0.state_signature()
     }
 
+    fn grows_without_bound(&self) -> bool {
+        self.0.grows_without_bound()
+    }
+
     fn set_budget(&mut self, budget: Budget) {
         self.0.set_budget(budget);
     }

@@ -145,12 +145,9 @@ impl Transform for Join {
         let method = match self.method {
             Method::Hash { build, broadcast: true, .. } => format!("broadcast of the {} input", name(build)),
             Method::Hash { build, .. } => format!("partitioned hash, built on the {} input", name(build)),
-            Method::Symmetric(Expiry::Never) => "incremental; its state grows without bound".into(),
-            Method::Symmetric(Expiry::Window) => "incremental; state is freed as windows close".into(),
-            Method::Symmetric(Expiry::Time(
-                TimeBound { lower: Micros::MIN, .. } | TimeBound { upper: Micros::MAX, .. },
-            )) => "incremental; the state of one input grows without bound".into(),
-            Method::Symmetric(Expiry::Time(_)) => "incremental; state is freed by the time bound".into(),
+            Method::Symmetric(Expiry::Never) => "incremental".into(),
+            Method::Symmetric(Expiry::Window) => "incremental, freeing state as windows close".into(),
+            Method::Symmetric(Expiry::Time(_)) => "incremental, freeing state by the time bound".into(),
         };
         let windows = if shape::by_window(&self.inputs) {
             format!(", in {}", self.output.windowing.windows)
@@ -200,6 +197,19 @@ impl Transform for Join {
         };
         let sides = self.rules.as_ref()?.sides.iter().map(|side| side.narrow.signature(side.layout.width()));
         Some(format!("{}; {method}; retracts {}; {}", self.terms(), self.output.retracts, list(sides)))
+    }
+
+    fn grows_without_bound(&self) -> bool {
+        let is_endless = |side: usize| self.inputs[side].flow == Flow::Unbounded;
+        // Rows wait for partners, or to be taken back.
+        let piles_up = |side: usize| is_endless(side) && (is_endless(1 - side) || self.inputs[side].retracts);
+        match self.method {
+            Method::Symmetric(Expiry::Never) => piles_up(LEFT) || piles_up(RIGHT),
+            Method::Symmetric(Expiry::Time(TimeBound { lower, upper })) => {
+                (upper == Micros::MAX && piles_up(LEFT)) || (lower == Micros::MIN && piles_up(RIGHT))
+            }
+            _ => false,
+        }
     }
 
     fn set_budget(&mut self, budget: Budget) {

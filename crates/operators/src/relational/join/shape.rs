@@ -159,11 +159,14 @@ impl Method {
         });
         let in_windows = by_window(inputs) || (is_windowed(leader) && leader.in_windows);
         let takes_back = (0..2).any(|side| kind.shows(side, false)) && !self.settles(inputs);
+        let timed = (0..2).any(gives_time) && (0..2).all(|side| gives_time(side) || !kind.tracks(side));
+        let only_timed = (0..2).find(|&side| timed && !gives_time(1 - side));
         Shape {
             fields: fields.into(),
             flow: inputs[LEFT].flow.max(inputs[RIGHT].flow),
             windowing: leader.windowing.clone(),
-            timed: (0..2).any(gives_time) && (0..2).all(|side| gives_time(side) || !kind.tracks(side)),
+            timed,
+            time_column: only_timed.and_then(|side| inputs[side].time_column.clone()),
             in_windows,
             in_panes: in_windows && inputs.iter().all(|input| input.in_panes || !is_windowed(input)),
             retracts: any(|input| input.retracts) || takes_back,

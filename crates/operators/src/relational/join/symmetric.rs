@@ -192,7 +192,7 @@ impl SymmetricJoin {
         }
         let flips = |place: &Place| {
             let mark = self.stores[other].mark(*place);
-            *mark = if retracts { *mark - 1 } else { *mark + 1 };
+            *mark = if retracts { *mark - 1 } else { mark.saturating_add(1) };
             *mark == u32::from(!retracts)
         };
         let flipped: Vec<Place> = partners.iter().copied().filter(flips).collect();
@@ -273,6 +273,12 @@ impl Operator for SymmetricJoin {
             if self.rules.settles && self.rules.kind.shows(side, false) {
                 expired.retain(|&place| *self.stores[side].mark(place) == 0);
                 self.emit_lone(side, &expired, false, false, output)?;
+            }
+            if self.expiry == Expiry::Never
+                && self.inputs[1 - side].has_ended()
+                && !self.rules.sides[side].narrow.shape.retracts
+            {
+                self.stores[side].clear();
             }
             self.stores[side].tidy()?;
         }

@@ -59,8 +59,14 @@ fn reach(call: &Call) -> Reach {
     }
 }
 
-pub fn keeps_all(calls: &[Call]) -> bool {
-    calls.iter().any(|call| reach(call) == Reach::All)
+/// The calls need this many rows of each partition, and all that are within this time.
+pub fn history<'a>(calls: impl IntoIterator<Item = &'a Call>) -> (usize, Micros) {
+    calls.into_iter().fold((0, 0), |(rows, time), call| match reach(call) {
+        Reach::Rows(more) => (more.max(rows), time),
+        Reach::Time(more) => (rows, more.max(time)),
+        Reach::Carry => (rows.max(1), time),
+        Reach::All => (usize::MAX, time),
+    })
 }
 
 /// Adds the calls that carry those whose own last values are not enough.
@@ -86,7 +92,7 @@ pub struct Backward {
     /// Rows that are out, each followed by its values.
     history: Store,
     history_layout: Arc<Layout>,
-    /// The history is this many rows of each partition, and all that are within this time of the line.
+    /// See [`history`].
     reach: (usize, Micros),
     /// Rows before this are out, or late.
     line: Micros,
@@ -110,12 +116,7 @@ impl Backward {
             .map(|(number, (call, _))| types::field(format!("\0call {number}"), call.data_type.clone()).into());
         let schema =
             Arc::new(Schema::new(rules.layout.schema.fields().iter().cloned().chain(values).collect::<Vec<_>>()));
-        let reach = rules.calls.iter().fold((0, 0), |(rows, time), (call, _)| match reach(call) {
-            Reach::Rows(more) => (more.max(rows), time),
-            Reach::Time(more) => (rows, more.max(time)),
-            Reach::Carry => (rows.max(1), time),
-            Reach::All => (usize::MAX, time),
-        });
+        let reach = history(rules.calls.iter().map(|(call, _)| call));
         let deadline = rules.deadline.filter(|_| reach.0 == 0);
         let history_layout =
             Layout::new(&schema, schema.fields().len(), rules.layout.keyer.columns.clone(), false, deadline)?;

@@ -89,7 +89,8 @@ fn constant(expr: &Expr) -> Result<Option<ScalarValue>> {
 
 /// DataFusion's way to compute a call, and the batch that it takes.
 fn foreign(call: &WindowCall, order_by: &[SortKey]) -> Result<(Arc<dyn WindowExpr>, SchemaRef)> {
-    let inputs = call.arguments.iter().chain(&call.filter).chain(order_by.iter().map(|key| &key.expr));
+    let inputs =
+        call.arguments.iter().chain(&call.filter).cloned().chain(order_by.iter().map(|key| key.expr.sort_key()));
     let fields: Vec<Field> =
         inputs.enumerate().map(|(place, expr)| types::field(place.to_string(), expr.data_type().clone())).collect();
     let schema = Arc::new(Schema::new(fields));
@@ -130,8 +131,12 @@ fn native(call: &WindowCall) -> Result<Option<Function>> {
         None => Ok::<_, Error>(Some(1)),
     };
     Ok(Some(match (call.function.name(), &types[..]) {
-        ("min", [only]) if **only != types::ANY => Function::Least,
-        ("max", [only]) if **only != types::ANY => Function::Greatest,
+        (name @ ("min" | "max"), [only]) if **only == types::ANY => {
+            let error = Error::pipeline(format!("`{name}` over a frame can't take values of several types"));
+            return Err(error.with_help("cast them first").about(name));
+        }
+        ("min", [_]) => Function::Least,
+        ("max", [_]) => Function::Greatest,
         _ if call.distinct || (call.ignore_nulls && !is_aggregate) => return Ok(None),
         ("row_number", []) => Function::RowNumber,
         ("rank", []) => Function::Rank,

@@ -14,6 +14,7 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{FieldRef, Schema, SchemaRef, UInt64Type};
 use penstock_expr::Expr;
+use penstock_model::time::FOREVER;
 use penstock_plan::{
     Budget, Demand, Error, Flow, Hidden, Operator, Output, Port, Result, Role, Shape, Transform, Use, Worker, types,
 };
@@ -216,20 +217,9 @@ impl Transform for Over {
     fn describe(&self) -> String {
         let method = match self.method {
             Method::Batch => "",
-            Method::Backward if backward::keeps_all(&self.calls) => {
-                "; as the watermark passes; its state grows without bound"
-            }
             Method::Backward => "; as the watermark passes",
             Method::AtClose => "; as each window closes",
-            Method::Revising if is_windowed(&self.output) => "; kept up to date until each window closes",
-            Method::Revising if self.kept.is_some() && !self.narrow.shape.retracts => {
-                if self.partition_by.is_empty() {
-                    "; kept up to date"
-                } else {
-                    "; kept up to date; its state grows without bound, by partition"
-                }
-            }
-            Method::Revising => "; kept up to date; its state grows without bound",
+            Method::Revising => "; kept up to date",
         };
         format!("{}{method}", self.terms())
     }
@@ -299,6 +289,19 @@ impl Transform for Over {
         let (rules, method) =
             (self.rules.as_ref()?, ["batch", "backward", "at close", "revising"][self.method as usize]);
         Some(format!("{}; {method}; {}", self.terms(), rules.narrow.signature(rules.layout.width())))
+    }
+
+    fn grows_without_bound(&self) -> bool {
+        let is_keyed = !self.partition_by.is_empty();
+        self.output.flow == Flow::Unbounded
+            && match self.method {
+                Method::Backward => {
+                    let (rows, _) = backward::history(&self.calls);
+                    rows == usize::MAX || (rows > 0 && is_keyed)
+                }
+                _ if is_windowed(&self.output) => self.output.windowing.allowed_lateness == FOREVER,
+                _ => is_keyed || self.kept.is_none() || self.narrow.shape.retracts,
+            }
     }
 
     fn set_budget(&mut self, budget: Budget) {

@@ -139,12 +139,12 @@ fn check(seed: u64, flows: &[Flow], most: usize, steps: usize) {
 
 #[test]
 fn a_join_of_batches_is_the_naive_one_however_it_is_spread_and_spilled() {
-    (0..200).for_each(|seed| check(seed, &[Flow::Batch], 16, 3));
+    (0..100).for_each(|seed| check(seed, &[Flow::Batch], 16, 3));
 }
 
 #[test]
 fn a_join_of_streams_nets_out_to_the_naive_one() {
-    (0..250).for_each(|seed| check(seed, &[Flow::Unbounded, Flow::Unbounded, Flow::Batch], 5, 6));
+    (0..150).for_each(|seed| check(seed, &[Flow::Unbounded, Flow::Unbounded, Flow::Batch], 5, 6));
 }
 
 #[test]

@@ -53,8 +53,8 @@ impl Feed {
     fn step(&mut self, random: &mut Rng, most: usize, is_last: bool) -> (Vec<RecordBatch>, Progress) {
         let mut events = Vec::new();
         for _ in 0..random.usize(..=most) {
-            let revisable =
-                (0..self.live.len()).filter(|&place| self.shape.retracts && self.live[place].t >= self.watermark);
+            let candidates = if self.shape.retracts { self.live.len() } else { 0 };
+            let revisable = (0..candidates).filter(|&place| self.live[place].t >= self.watermark);
             if let Some(place) = random.choice(revisable.collect::<Vec<_>>()).filter(|_| random.u8(..3) == 0) {
                 events.push(Event { retracts: true, ..self.live.remove(place) });
                 continue;

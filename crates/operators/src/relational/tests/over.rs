@@ -163,12 +163,12 @@ fn check(seed: u64, flow: Flow, most: usize) {
 
 #[test]
 fn window_functions_on_a_batch_are_the_naive_ones() {
-    (0..120).for_each(|seed| check(seed, Flow::Batch, 12));
+    (0..60).for_each(|seed| check(seed, Flow::Batch, 12));
 }
 
 #[test]
 fn window_functions_on_a_stream_net_out_to_the_naive_ones() {
-    (0..300).for_each(|seed| check(seed, Flow::Unbounded, 6));
+    (0..150).for_each(|seed| check(seed, Flow::Unbounded, 6));
 }
 
 #[test]

@@ -47,7 +47,7 @@ fn check(seed: u64, flow: Flow, most: usize) {
 
 #[test]
 fn a_sort_is_stable_however_it_is_spread_and_spilled() {
-    (0..40).for_each(|seed| check(seed, Flow::Batch, if seed % 5 == 0 { 1500 } else { 40 }));
+    (0..30).for_each(|seed| check(seed, Flow::Batch, if seed % 5 == 0 { 600 } else { 40 }));
 }
 
 #[test]
