@@ -260,6 +260,10 @@ cases:
       - {type: MapToFields, config: {fields: {twice: v * 2, is_last: "v = items[2]"}}}
     stdout: ['{"twice":20,"is_last":true}']
 
+  - name: values of any type are sorted by value
+    steps: [*three, *untyped, {type: Sort, config: {order_by: v}}, {type: Combine, config: {group_by: [], combine: {v: group}}}]
+    expect: [{v: [0.5, 4, 10]}]
+
   - name: values of any type are grouped by, and written as CSV
     pipeline:
       type: chain
@@ -303,6 +307,16 @@ cases:
     expect:
       - {k: a, least: [4], ordered: [-10, -4], middle: 7, joined: "4+10", powers: 116}
       - {k: b, least: [0], ordered: [0], middle: 0, joined: "0", powers: 0}
+
+  - name: TopCombineFn keeps the largest values, repeats too
+    steps:
+      - {type: Create, config: {elements: [3, 9, 1, 9, 7, 7, 2]}}
+      - type: Combine
+        config:
+          language: python
+          group_by: []
+          combine: {element: {fn: {type: apache_beam.transforms.combiners.TopCombineFn, config: {n: 3}}}}
+    expect: [{element: [9, 9, 7]}]
 
   - name: a custom combiner follows sessions that merge, and retractions
     steps:

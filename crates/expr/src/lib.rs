@@ -25,5 +25,5 @@ mod syntax;
 pub use aggregate::{Aggregate, aggregate_names};
 pub use expression::{Expr, Language};
 pub use library::from_datafusion;
-pub use penstock_script::{Code, Interpreter, Limits, RowError, check_packages};
+pub use penstock_script::{Code, Interpreter, Limits, RowError, check_packages, end_python};
 pub use script::Script;

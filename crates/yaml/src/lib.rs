@@ -55,7 +55,7 @@ impl Pipeline {
 
     /// Samples the inputs, and checks each step against what it reads. The plan is not yet optimised.
     pub fn plan(&self, context: &ReadContext) -> Result<Plan> {
-        planner::plan(&self.root, context)
+        planner::plan(&self.root, context).inspect(|_| penstock_expr::end_python())
     }
 
     /// Its tests, or those in the file `suite`.

@@ -28,7 +28,7 @@ enum Call {
     BuiltIn(&'static str, Expr),
     Sql(Aggregate),
     Custom(Box<Measure>),
-    Script { combiner: Expr, value: Expr },
+    Script { combiner: Expr, value: Expr, top: Option<(usize, bool)> },
 }
 
 /// A column that an aggregate reads.
@@ -74,8 +74,12 @@ impl Combiner {
 
     /// A script that is given all of a group's values, as [`penstock_expr::Script::combiner`] compiles it. Keeping the
     /// values, not the script's accumulators, lets any combiner be merged, taken back from and saved.
-    pub fn script(combiner: Expr, value: Expr) -> Self {
-        Self(Call::Script { combiner, value })
+    ///
+    /// One that needs only so many of the greatest values, or with `false` of the least, says so in `top`.
+    pub fn script(combiner: Expr, value: Expr, top: Option<(usize, bool)>) -> Self {
+        // Python orders these as a bag does.
+        let top = top.filter(|_| value.data_type().is_numeric() || value.data_type() == &types::TEXT);
+        Self(Call::Script { combiner, value, top })
     }
 
     /// An aggregate that keeps its own states, which are never asked to take a row back.
@@ -91,7 +95,15 @@ impl Combiner {
             Call::Custom(measure) => Ok((**measure).clone()),
             Call::BuiltIn(name, value) => built_in(name, value, input),
             Call::Sql(aggregate) => Ok(Measure { filter: aggregate.filter.clone(), ..sql(aggregate, input)? }),
-            Call::Script { combiner, value } => Measure::bag(
+            Call::Script { combiner, value, top: Some((limit, descending)) } => {
+                // Nulls are kept, for Python to object to.
+                let options = SortOptions { descending: *descending, nulls_first: true };
+                let columns = vec![SortField::new_with_options(value.data_type().clone(), options)];
+                let kept =
+                    BagSpec { columns, limit: *limit, ..spec(Reading::Script(combiner.clone()), input.retracts) };
+                Measure::bag(vec![Argument::Expr(value.clone(), Use::Computed)], kept)
+            }
+            Call::Script { combiner, value, top: None } => Measure::bag(
                 in_input_order(vec![Argument::Expr(value.clone(), Use::Computed)], input),
                 spec(Reading::Script(combiner.clone()), input.retracts),
             ),
@@ -105,8 +117,8 @@ impl fmt::Display for Combiner {
         match &self.0 {
             Call::BuiltIn(name, value) if f.alternate() => write!(f, "{name}({value:#})"),
             Call::BuiltIn(name, value) => write!(f, "{name}({value})"),
-            Call::Script { combiner, value } if f.alternate() => write!(f, "{combiner:#} of {value:#}"),
-            Call::Script { combiner, value } => write!(f, "{combiner} of {value}"),
+            Call::Script { combiner, value, .. } if f.alternate() => write!(f, "{combiner:#} of {value:#}"),
+            Call::Script { combiner, value, .. } => write!(f, "{combiner} of {value}"),
             Call::Sql(aggregate) => aggregate.fmt(f),
             Call::Custom(_) => write!(f, "a Rust combiner"),
         }

@@ -11,6 +11,8 @@ use crate::expression::{Compiler, is_name, refuse_java};
 use crate::tree::{Entry, Node};
 use crate::windowing::positive_length;
 
+const TOP_COMBINE_FN: &str = "apache_beam.transforms.combiners.TopCombineFn";
+
 pub const TYPES: &[TransformType] = &[
     TransformType {
         name: "Combine",
@@ -64,7 +66,9 @@ fn combiner(entry: &Entry, compiler: &Compiler, shape: &Shape) -> Result<Combine
         Some(value) => compiler.value(value),
         None => shape.field(&entry.key).map_err(|error| error.at(entry.place.clone())).map(|field| Expr::column(field)),
     };
-    let custom = |value: Expr| Ok(Combiner::script(compiler.combiner(function_node, config, &value)?, value));
+    let custom = |value: Expr| {
+        Ok(Combiner::script(compiler.combiner(function_node, config, &value)?, value, needed_by_top(function, config)))
+    };
     let is_dotted = function.split('.').all(is_name);
     match compiler.language {
         // In SQL the pair means `function(value)`, so `count` skips nulls, and the value may be `*` or `DISTINCT x`.
@@ -92,6 +96,14 @@ fn combiner(entry: &Entry, compiler: &Compiler, shape: &Shape) -> Result<Combine
         }
         Some(_) => Err(function_node.error("a custom combiner needs `language: python`")),
     }
+}
+
+/// For Beam's `TopCombineFn` with no `key`: how many values decide its result, and whether they are the greatest.
+fn needed_by_top(function: &str, config: Option<&Node>) -> Option<(usize, bool)> {
+    let config = config.filter(|config| function == TOP_COMBINE_FN && config.get("key").is_none())?;
+    let is_reversed = config.read("reverse", Node::boolean).ok()?.unwrap_or(false);
+    // With one value Python would compare nothing, and so would not notice a null.
+    Some((config.get("n")?.count().ok()?.max(2), !is_reversed))
 }
 
 /// The `f` of `f`, `{fn: f}` or `{fn: {type: f, config: c}}`, and the `c`.
