@@ -1,7 +1,8 @@
 //! Turns each of a job's commits into one entry of the log, exactly once, and clears up after earlier runs.
 //!
-//! An entry records two transactions: the number of the commit, which tells a repeat; and the last round that it took
-//! in, beyond which none of the job's files was ever in the table.
+//! An entry records three transactions: the number of the commit, which tells a repeat; the last round that it took
+//! in, beyond which none of the job's files was ever in the table; and the epoch of the run that made it, since what
+//! other runs merged for the same commit can never get in.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -22,6 +23,10 @@ use crate::staging::{Label, Parcel, Round};
 use crate::upsert::{Merge, Upsert};
 use crate::write::{Layout, Pending, REQUESTS_AT_ONCE};
 
+/// What the ids of the three transactions end with.
+const COMMIT: &str = "";
+const ROUND: &str = "-round";
+const EPOCH: &str = "-epoch";
 /// A stream looks for small files once in this many commits.
 const COMMITS_PER_COMPACTION: u64 = 8;
 
@@ -34,8 +39,6 @@ pub struct Committer {
     state: Option<State>,
     /// How many entries this run has made.
     entries: u64,
-    /// The commit of the first of them. What an earlier run merged for that commit can never get in.
-    first_made: Option<u64>,
 }
 
 /// One commit, while it is tried.
@@ -52,15 +55,11 @@ struct Task<'a> {
 
 impl Committer {
     pub fn new(table: Arc<Table>, attempt: Attempt, mode: WriteMode, flow: Flow) -> Self {
-        Self { table, attempt, mode, flow, state: None, entries: 0, first_made: None }
+        Self { table, attempt, mode, flow, state: None, entries: 0 }
     }
 
-    fn commit_id(&self) -> String {
-        format!("penstock-{}", self.attempt.job)
-    }
-
-    fn round_id(&self) -> String {
-        format!("penstock-{}-round", self.attempt.job)
+    fn id(&self, suffix: &str) -> String {
+        format!("penstock-{}{suffix}", self.attempt.job)
     }
 
     pub fn commit(&mut self, number: u64, parcels: &[Parcel], pending: &[Pending]) -> Result<()> {
@@ -84,7 +83,6 @@ impl Committer {
             let _ = parallel::map(task.files, REQUESTS_AT_ONCE, |changes| table.location.remove(&changes.name()));
         }
         let Some(version) = version else { return Ok(()) };
-        self.first_made.get_or_insert(number);
         table.checkpoint_if_due(version, self.state.as_ref());
         if self.flow == Flow::Unbounded && self.entries.is_multiple_of(COMMITS_PER_COMPACTION) {
             self.compact()?;
@@ -108,7 +106,7 @@ impl Committer {
         self.state = self.table.latest(self.state.as_ref())?;
         let (table, state) = (&*self.table, self.state.as_ref());
         // A job with no checkpoints never repeats a commit, and would only leave the table an id to keep for ever.
-        let done = table.transaction(state.filter(|_| self.attempt.is_checkpointed), &self.commit_id())?;
+        let done = table.transaction(state.filter(|_| self.attempt.is_checkpointed), &self.id(COMMIT))?;
         if done.is_some_and(|done| done >= task.number) {
             return Ok(Some(None));
         }
@@ -116,8 +114,9 @@ impl Committer {
         let overwrites = is_newcomer || task.parcels.iter().any(|parcel| parcel.overwrites);
         let Some(mut entry) = self.compose(task, overwrites)? else { return Ok(Some(None)) };
         if self.attempt.is_checkpointed {
-            entry.set_transaction(&self.commit_id(), task.number);
-            entry.set_transaction(&self.round_id(), task.last.round.0);
+            entry.set_transaction(&self.id(COMMIT), task.number);
+            entry.set_transaction(&self.id(ROUND), task.last.round.0);
+            entry.set_transaction(&self.id(EPOCH), self.attempt.epoch);
         }
         let written = task.merge.as_ref().map_or(task.pending, |merge| &merge.added);
         Ok(table.try_append(state, entry, &written.iter().collect::<Vec<_>>())?.map(Some))
@@ -186,12 +185,13 @@ impl Committer {
             return Ok(());
         }
         self.state = self.table.latest(self.state.as_ref())?;
-        let committed = self.table.transaction(self.state.as_ref(), &self.round_id())?.map(Round);
+        let recorded = |suffix| self.table.transaction(self.state.as_ref(), &self.id(suffix));
+        let (done, committed, maker) = (recorded(COMMIT)?, recorded(ROUND)?.map(Round), recorded(EPOCH)?);
         let own = Round::first_of(self.attempt.epoch);
         let is_dead = |label| match label {
             Label::Rows(round) => round < own && Some(round) > committed,
             Label::Changes(round) => round < own,
-            Label::Merged { epoch, commit } => epoch < self.attempt.epoch && Some(commit) == self.first_made,
+            Label::Merged { epoch, commit } => Some(commit) == done && Some(epoch) != maker,
         };
         let kept: HashSet<_> = kept.iter().flat_map(|parcel| &parcel.files).map(DataFile::name).collect();
         let mut names: Vec<String> = self.table.location.list("")?.into_iter().map(|(name, _)| name).collect();
