@@ -3,6 +3,7 @@
 use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
+use crate::recovery;
 use crate::sandbox::{Running, Sandbox, repository, sorted};
 
 const KEYS: &str = "name source files steps pipeline text top args stdin expect stdout outputs refuse says status";
@@ -17,7 +18,10 @@ pub fn trials() -> Vec<Trial> {
         });
         for case in file["cases"].as_array().unwrap().iter().cloned() {
             trials.push(Trial::test(format!("{suite}: {}", case["name"].as_str().unwrap()), move || {
-                ["1", "3"].into_iter().for_each(|workers| check(&case, workers));
+                ["1", "3"].into_iter().for_each(|workers| check(&case, Some(workers)));
+                if can_be_resumed(&case) {
+                    check(&case, None);
+                }
                 Ok(())
             }));
         }
@@ -48,7 +52,15 @@ fn document(case: &Value) -> String {
     format!("{document:#}")
 }
 
-fn check(case: &Value, workers: &str) {
+/// A pipe can't be read again, a failure has no result, and each run prints a CSV header of its own.
+fn can_be_resumed(case: &Value) -> bool {
+    ["stdin", "refuse", "status"].iter().all(|key| case.get(key).is_none())
+        && texts(&case["args"]).iter().all(|flag| !flag.starts_with("--checkpoint") && *flag != "--sample")
+        && !(case.get("stdout").is_some() && document(case).contains("WriteToCsv"))
+}
+
+/// With no `workers`, the job stops at a checkpoint after each step, and is resumed on another number of them.
+fn check(case: &Value, workers: Option<&str>) {
     let keys = case.as_object().unwrap();
     assert_eq!(keys.keys().find(|key| !KEYS.split(' ').any(|known| known == *key)), None, "an unknown key");
     assert!(["expect", "stdout", "outputs", "refuse"].iter().any(|key| keys.contains_key(*key)), "it asserts nothing");
@@ -58,11 +70,17 @@ fn check(case: &Value, workers: &str) {
         sandbox.write(name, content.as_str().unwrap());
     }
     sandbox.write("pipeline.yaml", document(case));
-    let mut running = Running::start(sandbox.run_command(&["--workers", workers]).args(texts(&case["args"])));
-    running.feed(case["stdin"].as_str().unwrap_or_default());
+    let outcome = match workers {
+        Some(workers) => {
+            let mut running = Running::start(sandbox.run_command(&["--workers", workers]).args(texts(&case["args"])));
+            running.feed(case["stdin"].as_str().unwrap_or_default());
 
-    let status = case["status"].as_i64().unwrap_or(if keys.contains_key("refuse") { 2 } else { 0 });
-    let outcome = running.finish().ends(status as i32, &[texts(&case["refuse"]), texts(&case["says"])].concat());
+            let status = case["status"].as_i64().unwrap_or(if keys.contains_key("refuse") { 2 } else { 0 });
+            running.finish().ends(status as i32, &[texts(&case["refuse"]), texts(&case["says"])].concat())
+        }
+        None => recovery::step_by_step(&sandbox, &texts(&case["args"])),
+    };
+    let workers = workers.unwrap_or("changing");
     if let Some(expected) = case["expect"].as_array() {
         let rows = outcome.lines.iter().map(|line| canonical(&serde_json::from_str(line).unwrap()).to_string());
         let expected = expected.iter().map(|row| canonical(row).to_string());

@@ -37,6 +37,18 @@ fn assert_only_the_good_run_is_left(sandbox: &Sandbox) {
     assert_eq!(sandbox.lines("out/**/*"), [r#"{"n":1,"note":"first"}"#]);
 }
 
+/// Stands in for a full disk.
+pub fn limit_file_size(command: &mut std::process::Command, bytes: u64) {
+    let limit = libc::rlimit { rlim_cur: bytes, rlim_max: bytes };
+    // SAFETY: `setrlimit` only reads `limit`, and is safe to call between fork and exec.
+    unsafe {
+        command.pre_exec(move || match libc::setrlimit(libc::RLIMIT_FSIZE, &limit) {
+            0 => Ok(()),
+            _ => Err(std::io::Error::last_os_error()),
+        })
+    };
+}
+
 fn closed_pipe() -> std::io::PipeWriter {
     std::io::pipe().unwrap().1
 }
@@ -71,14 +83,7 @@ fn a_full_disk_leaves_the_earlier_output_whole() {
     let sandbox = after_one_good_run();
     sandbox.write("in.csv", format!("n,note\n{}", many_rows()));
     let mut command = sandbox.run_command(&[]);
-    let limit = libc::rlimit { rlim_cur: 4096, rlim_max: 4096 };
-    // SAFETY: `setrlimit` only reads `limit`, and is safe to call between fork and exec.
-    unsafe {
-        command.pre_exec(move || match libc::setrlimit(libc::RLIMIT_FSIZE, &limit) {
-            0 => Ok(()),
-            _ => Err(std::io::Error::last_os_error()),
-        })
-    };
+    limit_file_size(&mut command, 4096);
     Running::start(&mut command).finish().ends(1, &["can't write", "out/"]);
     assert_only_the_good_run_is_left(&sandbox);
 }

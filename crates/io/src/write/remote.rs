@@ -161,11 +161,12 @@ impl Storage for RemoteFolder {
         self.place.bucket.download(&self.place.key(ticket)?)
     }
 
-    /// A copy could be made twice, so it will do only where no later run repeats the commit.
+    /// A copy could be made twice, so it will do only where no later run repeats the commit. It is used on S3
+    /// alone: a server that only resembles Google's takes that one's request for the writing of an empty object.
     fn can_publish(&self, ticket: &str) -> Result<bool> {
         let is_small =
             || Ok(self.place.bucket.head(&self.place.key(ticket)?)?.is_some_and(|it| it.size <= LARGEST_COPY));
-        if self.owner.is_some() { Ok(false) } else { is_small() }
+        if self.owner.is_some() || self.place.bucket.url.starts_with("gs:") { Ok(false) } else { is_small() }
     }
 
     fn publish(&self, ticket: &str, name: &str) -> Result<bool> {

@@ -6,6 +6,7 @@ mod inline;
 mod read;
 mod relational;
 mod rowwise;
+mod sql;
 mod time;
 mod write;
 
@@ -13,10 +14,11 @@ use penstock_io::read::ReadContext;
 use penstock_plan::{Flow, Result, Shape, Sink, Source, Transform, nearest};
 
 use crate::tree::Node;
+pub(crate) use sql::Inputs;
 
 /// Beam's transform types that Penstock lacks. Its readers and writers are in [`UNSUPPORTED_CONNECTORS`].
-pub(crate) const UNSUPPORTED_TYPES: &str = "AnomalyDetection DicomSearch Enrichment IcebergAddFiles Join MLTransform \
-    PyTransform RunInference Sql";
+pub(crate) const UNSUPPORTED_TYPES: &str = "AnomalyDetection DicomSearch Enrichment IcebergAddFiles MLTransform \
+    PyTransform RunInference";
 /// What follows `ReadFrom` or `WriteTo` in the names of Beam's other connectors.
 pub(crate) const UNSUPPORTED_CONNECTORS: &str = "BigQuery BigQueryCDC BigTable BigtableCDC Datadog Debezium DeltaCDC \
     Firestore IbmMQ Iceberg IcebergCDC Jdbc Jms Kafka Kinesis MongoDB MySql Oracle Postgres PubSub Snowflake Spanner \
@@ -47,6 +49,7 @@ pub struct Key {
 type BuildSource = fn(&Node, &ReadContext) -> Result<Box<dyn Source>>;
 type BuildTransform = fn(&Node, &Shape) -> Result<Box<dyn Transform>>;
 type BuildMerge = fn(&Node, &[&Shape]) -> Result<Box<dyn Transform>>;
+pub(crate) type BuildQuery = fn(&Node, &[(&str, &Shape)]) -> Result<penstock_sql::Query>;
 pub(crate) type BuildSink = fn(&Node, &Shape, Flow) -> Result<Box<dyn Sink>>;
 
 /// Makes a step from its config. The variant says how many inputs it takes.
@@ -55,6 +58,7 @@ pub(crate) enum Build {
     Source(BuildSource),
     Transform(BuildTransform),
     Merge(BuildMerge),
+    Query(BuildQuery),
     Sink(BuildSink),
 }
 
@@ -79,7 +83,7 @@ const ERROR_HANDLING: Key =
 
 /// Every type of transform.
 pub fn all() -> impl Iterator<Item = &'static TransformType> {
-    [inline::TYPES, read::TYPES, rowwise::TYPES, time::TYPES, grouping::TYPES, relational::TYPES, write::TYPES, delta::TYPES]
+    [inline::TYPES, read::TYPES, rowwise::TYPES, time::TYPES, grouping::TYPES, sql::TYPES, relational::TYPES, write::TYPES, delta::TYPES]
         .into_iter()
         .flatten()
 }
