@@ -9,6 +9,7 @@ trials![
     a_url_names_objects_as_a_path_names_files,
     a_large_object_gives_what_the_same_file_does,
     a_job_resumes_inside_an_object_unless_that_was_replaced,
+    an_object_that_is_replaced_after_it_was_listed_is_not_read,
     watched_objects_are_read_once_across_restarts,
     a_missing_bucket_wrong_keys_and_a_dead_store_are_told_apart,
 ];
@@ -77,6 +78,21 @@ fn a_job_resumes_inside_an_object_unless_that_was_replaced() {
     assert_eq!(run("one", "").ends(0, &["Resuming"]).lines, [r#"{"n":799980000,"pad":40000}"#]);
     bucket.put("a.csv", text.replace('x', "y"));
     run("other", "").ends(2, &["a.csv has changed", "--fresh"]);
+}
+
+fn an_object_that_is_replaced_after_it_was_listed_is_not_read() {
+    let (bucket, sandbox) = (Bucket::new(), Sandbox::new());
+    bucket.put("a", "old");
+    assert!(std::process::Command::new("mkfifo").arg(sandbox.path("gate")).status().unwrap().success());
+    // Planning lists the object, and then waits to sample the pipe.
+    let (object, gate) = (reader("Text", &bucket.url("a")), reader("Json", "gate"));
+    let print = "{type: WriteToJson, input: ReadFromText, config: {path: '-'}}";
+    sandbox.write("pipeline.yaml", format!("pipeline: {{transforms: [{object}, {gate}, {print}]}}"));
+    let job = Running::start(sandbox.run_command(&[]).envs(bucket.variables()));
+    let gate = std::fs::File::create(sandbox.path("gate")).unwrap();
+    bucket.put("a", "new");
+    drop(gate);
+    assert!(job.finish().ends(1, &["/a", "was replaced"]).lines.is_empty());
 }
 
 fn watched_objects_are_read_once_across_restarts() {
