@@ -23,7 +23,7 @@ const MIN_MEMORY: usize = 1_000_000;
 const CHECKPOINTS: &str = "Checkpoints";
 
 /// Commands and flags that are refused by name, since the nearest one would be a poor guess.
-const UNSUPPORTED: &str = "sql template profile serve job pipeline topic \
+const UNSUPPORTED: &str = "template profile serve job pipeline topic \
     --local-cloud";
 
 const AFTER_HELP: &str = "\
@@ -51,6 +51,9 @@ pub enum Command {
     Check(PipelineArguments),
     /// Print the optimised plan, with each step's columns
     Explain(PipelineArguments),
+    /// Run a SQL query over files, Delta tables and standard input, and print its rows
+    #[command(after_help = crate::sql::AFTER_HELP)]
+    Sql(crate::sql::SqlArguments),
     /// Run the `tests:` block of a pipeline, on mocked rows and with no sinks
     Test(TestArguments),
     /// Print a JSON Schema of the pipeline language, for editors

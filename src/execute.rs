@@ -163,7 +163,11 @@ impl Execution {
             say("This was a sample: nothing was written.");
             return Ok(());
         }
-        say(&summary::summary(plan, status, outcome, saved, self.started.elapsed()));
+        // A query that went well says nothing but its rows.
+        let is_plain = outcome != Outcome::AlreadyFinished && status.late + status.rejected == 0;
+        if !(is_plain && matches!(self.program, Program::Sql(_))) {
+            say(&summary::summary(plan, status, outcome, saved, self.started.elapsed()));
+        }
         if outcome == Outcome::Stopped && plan.flow() != Flow::Unbounded {
             let error = Error::new(
                 ErrorKind::Interrupted,

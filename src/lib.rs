@@ -9,6 +9,7 @@ mod program;
 mod progress;
 mod sample;
 mod saved;
+mod sql;
 mod summary;
 mod table;
 mod testing;
@@ -61,6 +62,7 @@ fn carry_out(command: &Command) -> Result<(), Failure> {
         Command::Check(arguments) => {
             prepare(arguments)?.plan().map(|_| format!("{} is valid\n", arguments.file.display()))?
         }
+        Command::Sql(arguments) => return sql::run(arguments),
         Command::Worker(arguments) => return worker::run(arguments, None),
         Command::Table(command) => command.run().map_err(Failure::while_running)?,
         Command::Explain(arguments) => prepare(arguments)?.plan()?.0.to_string(),

@@ -7,6 +7,7 @@ use penstock_plan::{Error, Plan, Result};
 use penstock_yaml::Rendered;
 use serde::{Deserialize, Serialize};
 
+use crate::sql::Statement;
 use crate::{Fallible, Parameters};
 
 /// Adds a Rust program's steps to a pipeline.
@@ -14,6 +15,7 @@ pub type Build<'a> = &'a dyn Fn(&penstock_api::Pipeline, &Parameters) -> Fallibl
 
 pub enum Program {
     Yaml(Box<penstock_yaml::Pipeline>),
+    Sql(Statement),
     Rust(penstock_api::Pipeline, Parameters),
 }
 
@@ -22,6 +24,7 @@ pub enum Program {
 pub enum Portable {
     /// Its Jinja is rendered once, since that may read the clock.
     Yaml(Rendered),
+    Sql(Statement),
     /// The code is in the workers already, which were started from the same executable.
     Rust(BTreeMap<String, String>),
 }
@@ -37,6 +40,7 @@ impl Program {
     pub fn plan(&self, context: &ReadContext) -> Result<Plan> {
         match self {
             Self::Yaml(pipeline) => pipeline.plan(context),
+            Self::Sql(statement) => statement.plan(context),
             Self::Rust(pipeline, _) => pipeline.plan(context),
         }
     }
@@ -45,6 +49,7 @@ impl Program {
     pub fn prints_rows(&self) -> bool {
         match self {
             Self::Yaml(pipeline) => pipeline.prints_rows(),
+            Self::Sql(_) => true,
             Self::Rust(pipeline, _) => pipeline.prints_rows(),
         }
     }
@@ -57,6 +62,7 @@ impl Program {
     pub fn portable(&self) -> Portable {
         match self {
             Self::Yaml(pipeline) => Portable::Yaml(pipeline.rendered().clone()),
+            Self::Sql(statement) => Portable::Sql(statement.clone()),
             Self::Rust(_, parameters) => Portable::Rust(parameters.0.clone()),
         }
     }
@@ -67,6 +73,7 @@ impl Portable {
     pub fn open(self, build: Option<Build<'_>>) -> Result<Program> {
         match (self, build) {
             (Self::Yaml(rendered), _) => Ok(Program::Yaml(Box::new(penstock_yaml::Pipeline::parse(rendered)?))),
+            (Self::Sql(statement), _) => Ok(Program::Sql(statement)),
             (Self::Rust(parameters), Some(build)) => Program::built(build, Parameters(parameters)),
             (Self::Rust(_), None) => Err(Error::pipeline("the job is a Rust program, and this worker is not")
                 .with_help("start the workers from that program, as `PROGRAM worker --listen ADDR`")),

@@ -209,5 +209,4 @@ cases:
   - {name: a pipeline needs steps, pipeline: {transforms: []}, refuse: [has no steps]}
   - {name: a document needs a pipeline, text: "pipelines: {}", refuse: [no `pipeline`]}
 
-  - {name: Sql is refused by name, steps: [*numbers, {type: Sql}], refuse: ["`Sql` is not supported"]}
   - {name: Kafka is refused by name, steps: [{type: ReadFromKafka}], refuse: ["`ReadFromKafka` is not supported"]}

@@ -9,6 +9,10 @@ trials![
     etl_writes_the_served_clicks_and_sets_the_failed_ones_aside,
     the_backfill_counts_what_the_hot_path_missed,
     panes_gives_what_the_docs_show_in_each_mode,
+    clicks_are_counted_by_path_and_year_of_birth,
+    the_inverted_index_lists_the_lines_of_each_word,
+    the_histogram_counts_latencies_by_the_hundred,
+    the_inventory_history_has_every_item_on_every_day,
 ];
 
 fn with_examples() -> Sandbox {
@@ -73,4 +77,29 @@ fn panes_gives_what_the_docs_show_in_each_mode() {
         amounts.sort();
         assert_eq!(amounts, expected, "{mode}");
     }
+}
+
+fn clicks_are_counted_by_path_and_year_of_birth() {
+    let hits = ["/,1984,2", "/cart,1984,2", "/search,1984,2", "/search,1991,2", "path,birth_year,hits"];
+    assert_eq!(run(&with_examples(), "examples/clicks-by-age.yaml").lines, hits);
+}
+
+fn the_inverted_index_lists_the_lines_of_each_word() {
+    let index = run(&with_examples(), "examples/inverted-index.yaml").lines;
+    assert_eq!(index.len(), 11);
+    assert_eq!(index[..2], [r#"{"word":"and","documents":[1,2]}"#, r#"{"word":"feeds","documents":[1]}"#]);
+}
+
+fn the_histogram_counts_latencies_by_the_hundred() {
+    let bars = ["0,4,####", "100,2,##", "1200,1,#", "300,1,#", "from_ms,requests,bar"];
+    assert_eq!(run(&with_examples(), "examples/latency-histogram.yaml").lines, bars);
+}
+
+fn the_inventory_history_has_every_item_on_every_day() {
+    let sandbox = with_examples();
+    run(&sandbox, "examples/inventory-load.yaml");
+    let days = [("02", 70, 0), ("03", 70, 12), ("04", 45, 10)];
+    let stock = days
+        .map(|(day, bolts, valves)| [format!("2026-03-{day},bolt,{bolts}"), format!("2026-03-{day},valve,{valves}")]);
+    assert_eq!(run(&sandbox, "examples/inventory-history.yaml").lines[..6], stock.concat());
 }

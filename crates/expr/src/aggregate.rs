@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Fields, Schema};
 use datafusion_expr::{Accumulator, AggregateUDF};
 use datafusion_physical_expr::PhysicalExpr;
@@ -37,6 +38,8 @@ pub struct Aggregate {
     pub distinct: bool,
     /// The rows that count. It is never null.
     pub filter: Option<Expr>,
+    /// The order in which it takes its rows, if one was asked for.
+    pub order: Vec<(Expr, SortOptions)>,
     text: String,
     planned: Arc<AggregateFunctionExpr>,
     data_type: DataType,
@@ -68,6 +71,22 @@ impl Aggregate {
         Self::new(find(function)?, args, false)
     }
 
+    /// The same, with `DISTINCT`, `FILTER` and `ORDER BY`.
+    pub fn with_clauses(
+        function: &str,
+        args: Vec<Expr>,
+        distinct: bool,
+        filter: Option<Expr>,
+        order: Vec<(Expr, SortOptions)>,
+    ) -> Result<Self> {
+        // DataFusion's distinct accumulators forget the order, and the values that they are given are distinct.
+        let mut call = Self::new(find(function)?, args, false)?;
+        call.text.extend(distinct.then_some(" DISTINCT"));
+        call.text.extend(order.iter().map(|(key, options)| format!(" BY {key} {options}")));
+        call.text.extend(filter.iter().map(|filter| format!(" WHERE {filter}")));
+        Ok(Self { distinct, filter: filter.map(|filter| filter.truthy()), order, ..call })
+    }
+
     fn new(function: &Arc<AggregateUDF>, raw_args: Vec<Expr>, distinct: bool) -> Result<Self> {
         let name = function.name();
         let mut operands = raw_args.iter().map(|arg| rules::operand(arg.node().clone())).collect::<Result<Vec<_>>>()?;
@@ -93,6 +112,7 @@ impl Aggregate {
             state_fields: planned.state_fields().map_err(refusal)?.into(),
             planned: Arc::new(planned),
             filter: None,
+            order: Vec::new(),
             raw_args,
             distinct,
         })

@@ -15,7 +15,7 @@ use crate::rules::{self, Pattern};
 use crate::{Expr, Language, syntax};
 
 /// The longest chain of operations on operations. Evaluation recurses this deep, on the caller's stack.
-const MAX_DEPTH: usize = 500;
+pub const MAX_DEPTH: usize = 500;
 
 /// Compiles a parsed expression, which is shown as `text`.
 pub fn expression(tree: &Sql, text: &str, language: Language, shape: &Shape) -> Result<Expr> {

@@ -1,4 +1,4 @@
-//! The SQL grammar that expressions are parsed by.
+//! The SQL grammar that expressions and queries are parsed by.
 
 use std::any::TypeId;
 use std::cell::Cell;
@@ -25,6 +25,11 @@ impl Grammar {
     }
 }
 
+/// Turns on parts of the grammar, each of which is a method of its own.
+macro_rules! supported {
+    ($($part:ident)*) => { $(fn $part(&self) -> bool { true })* };
+}
+
 impl Dialect for Grammar {
     fn dialect(&self) -> TypeId {
         TypeId::of::<GenericDialect>()
@@ -47,15 +52,24 @@ impl Dialect for Grammar {
         GenericDialect.is_identifier_part(character)
     }
 
-    fn supports_dictionary_syntax(&self) -> bool {
-        true
-    }
-
-    fn supports_filter_during_aggregation(&self) -> bool {
-        true
-    }
-
-    fn supports_comma_separated_trim(&self) -> bool {
-        true
+    supported! {
+        supports_dictionary_syntax
+        supports_filter_during_aggregation
+        supports_comma_separated_trim
+        supports_group_by_expr
+        supports_group_by_with_modifier
+        supports_window_function_null_treatment_arg
+        supports_window_clause_named_window_reference
+        supports_select_wildcard_except
+        supports_select_wildcard_exclude
+        supports_select_wildcard_replace
+        supports_limit_comma
+        supports_from_first_select
+        supports_projection_trailing_commas
+        supports_parens_around_table_factor
+        supports_values_as_table_factor
+        supports_struct_literal
+        supports_named_fn_args_with_assignment_operator
+        supports_match_recognize
     }
 }

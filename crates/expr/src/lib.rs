@@ -16,6 +16,7 @@ mod expression;
 mod grammar;
 mod kernels;
 mod library;
+pub mod logical;
 mod node;
 mod python;
 mod rules;

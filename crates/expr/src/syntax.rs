@@ -113,7 +113,7 @@ fn respell_generic(text: &str, tokens: &mut [TokenWithSpan]) {
 }
 
 /// Makes `IS [NOT] DISTINCT FROM` one operator. The parser would give it all that follows, `AND` and `OR` too.
-fn fuse_distinct_from(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+pub fn fuse_distinct_from(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     use Keyword::{DISTINCT, FROM, IS, NOT};
     let mut fused: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
     for mut token in tokens {

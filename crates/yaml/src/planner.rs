@@ -1,6 +1,7 @@
 //! Wires the document's steps into a plan.
 
 mod outputs;
+mod query;
 mod under_test;
 
 use penstock_io::read::ReadContext;
@@ -86,8 +87,10 @@ impl<'a> Planner<'a> {
                 self.finish(site, outlets)
             }
             Body::Transform { kind, config } => {
-                let inputs = inlets.into_iter().map(|(_, collection)| collection).collect();
-                let outlets = self.transform(site, kind.build, config, inputs)?;
+                let outlets = match kind.build {
+                    Build::Query(build) => self.query(site, build, config, &inlets)?,
+                    build => self.transform(site, build, config, inlets.into_iter().map(|(_, rows)| rows).collect())?,
+                };
                 let mut outlets = self.finish(site, outlets)?;
                 for outlet in outlets.iter_mut().filter(|outlet| is_root && !outlet.is_side) {
                     outlet.collection = self.window(site, outlet.collection, own.or(inherited))?;
@@ -182,6 +185,9 @@ impl<'a> Planner<'a> {
                 self.claim_stdin(config).and_then(|()| build(config, self.context)).map(Action::Source)
             }
             (Build::Transform(build), [input]) => build(config, self.plan.shape(*input)).map(Action::Transform),
+            (Build::Learner(build), [input]) => {
+                build(config, self.plan.shape(*input), self.context).map(Action::Transform)
+            }
             (Build::Merge(build), [_, ..]) => build(config, &self.shapes(&inputs)).map(Action::Transform),
             (Build::Sink(build), &[input]) => {
                 self.sinks.push(PendingSink { spec: site.spec, name: site.name.into(), config, build, input });

@@ -181,7 +181,14 @@ fn sql(aggregate: &Aggregate, input: &Shape) -> Result<Measure> {
         ),
         (name @ ("min" | "max"), [value], _) | (name @ "sum", [value], false) => built_in(name, value, input),
         ("avg", [value], false) => built_in("mean", value, input),
-        (name, _, false) if ORDER_SENSITIVE.contains(&name) => Measure::bag(in_input_order(arguments(), input), kept),
+        (name, _, distinct) if ORDER_SENSITIVE.contains(&name) => {
+            let order = aggregate.order.iter().map(|(key, options)| (key.sort_key(), *options));
+            let columns =
+                order.clone().map(|(key, options)| SortField::new_with_options(key.data_type().clone(), options));
+            let values = if distinct { arguments() } else { in_input_order(arguments(), input) };
+            let all = order.map(|(key, _)| Argument::Expr(key, Use::Computed)).chain(values);
+            Measure::bag(all.collect(), BagSpec { columns: columns.collect(), ..kept })
+        }
         (_, _, distinct) if distinct || input.retracts => Measure::bag(arguments(), kept),
         _ => Ok(Measure::new(
             arguments(),

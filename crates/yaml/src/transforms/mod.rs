@@ -48,6 +48,7 @@ pub struct Key {
 
 type BuildSource = fn(&Node, &ReadContext) -> Result<Box<dyn Source>>;
 type BuildTransform = fn(&Node, &Shape) -> Result<Box<dyn Transform>>;
+type BuildLearner = fn(&Node, &Shape, &ReadContext) -> Result<Box<dyn Transform>>;
 type BuildMerge = fn(&Node, &[&Shape]) -> Result<Box<dyn Transform>>;
 pub(crate) type BuildQuery = fn(&Node, &[(&str, &Shape)]) -> Result<penstock_sql::Query>;
 pub(crate) type BuildSink = fn(&Node, &Shape, Flow) -> Result<Box<dyn Sink>>;
@@ -57,6 +58,8 @@ pub(crate) type BuildSink = fn(&Node, &Shape, Flow) -> Result<Box<dyn Sink>>;
 pub(crate) enum Build {
     Source(BuildSource),
     Transform(BuildTransform),
+    /// A transform that, like a source, may find out its columns as it runs.
+    Learner(BuildLearner),
     Merge(BuildMerge),
     Query(BuildQuery),
     Sink(BuildSink),

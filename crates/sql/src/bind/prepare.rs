@@ -1,0 +1,306 @@
+//! Readies a syntax tree for DataFusion: opens its tables, names its columns, respells what Calcite has and
+//! DataFusion lacks, and refuses what DataFusion would silently ignore.
+
+use std::collections::HashSet;
+use std::ops::ControlFlow;
+
+use datafusion_sql::sqlparser::ast::{
+    self, Expr as Sql, FunctionArguments, GroupByExpr, Ident, LimitClause, SelectItem, TableAlias, TableFactor,
+    VisitMut, VisitorMut,
+};
+use penstock_plan::{Error, Result};
+
+use super::tables::Tables;
+use super::{functions, using};
+use crate::table_windows::WINDOW_FUNCTIONS;
+use crate::text::too_big;
+use crate::{Naming, Query, unsupported};
+
+/// The longest chain of operations on operations.
+const MAX_DEPTH: usize = 400;
+/// The most tables and `SELECT`s, counting those of a CTE each time that it is used.
+const MAX_PARTS: usize = 2000;
+
+pub fn prepare(tree: &mut ast::Query, query: &Query, tables: &mut Tables) -> Result<()> {
+    let mut preparer = Preparer { query, tables, scopes: Vec::new(), depth: 0 };
+    VisitMut::visit(tree, &mut preparer).break_value().map_or(Ok(()), Err)
+}
+
+/// One query on the way down the tree.
+struct Scope {
+    ctes: Vec<String>,
+    /// The size of each CTE that has been visited, and so can be used.
+    cte_parts: Vec<usize>,
+    parts: usize,
+}
+
+struct Preparer<'a, 'b> {
+    query: &'a Query,
+    tables: &'a mut Tables<'b>,
+    scopes: Vec<Scope>,
+    depth: usize,
+}
+
+fn flow(result: Result<()>) -> ControlFlow<Error> {
+    result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+}
+
+fn refuse_any(clauses: &[(bool, &str)]) -> Result<()> {
+    clauses.iter().find(|(is_present, _)| *is_present).map_or(Ok(()), |(_, name)| Err(unsupported(name)))
+}
+
+impl VisitorMut for Preparer<'_, '_> {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
+        let ctes = query.with.iter().flat_map(|with| &with.cte_tables).map(|cte| cte.alias.name.value.clone());
+        self.scopes.push(Scope { ctes: ctes.collect(), cte_parts: Vec::new(), parts: 0 });
+        flow(refuse_any(&[
+            (query.with.as_ref().is_some_and(|with| with.recursive), "RECURSIVE"),
+            (!query.locks.is_empty() || query.for_clause.is_some(), "FOR"),
+            (query.fetch.as_ref().is_some_and(|fetch| fetch.with_ties), "TIES"),
+            (query.fetch.as_ref().is_some_and(|fetch| fetch.percent), "PERCENT"),
+        ]))?;
+        if let Some(fetch) = query.fetch.take() {
+            let offset = match query.limit_clause.take() {
+                Some(LimitClause::LimitOffset { limit: None, offset, .. }) => offset,
+                Some(_) => return flow(Err(unsupported("FETCH beside LIMIT"))),
+                None => None,
+            };
+            let limit = fetch.quantity.or_else(|| Some(one()));
+            query.limit_clause = Some(LimitClause::LimitOffset { limit, offset, limit_by: Vec::new() });
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<Error> {
+        let parts = self.scopes.pop().map_or(0, |scope| scope.parts);
+        match self.scopes.last_mut() {
+            // A query's CTEs are the first queries in it.
+            Some(scope) if scope.cte_parts.len() < scope.ctes.len() => scope.cte_parts.push(parts),
+            _ => flow(self.count(parts))?,
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
+        let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) = &select.group_by;
+        if let Some(modifier) = modifiers.first() {
+            return flow(Err(unsupported(&modifier.to_string()).with_help("write `GROUP BY ROLLUP (a, b)`")));
+        }
+        flow(refuse_any(&[
+            (select.into.is_some(), "INTO"),
+            (select.prewhere.is_some(), "PREWHERE"),
+            (!select.connect_by.is_empty(), "CONNECT BY"),
+        ]))?;
+        if select.projection.is_empty() {
+            select.projection.push(SelectItem::Wildcard(Default::default()));
+        }
+        name_columns(&mut select.projection, self.query.naming);
+        select.from.iter_mut().for_each(using::bracket);
+        if let GroupByExpr::Expressions(keys, _) = &mut select.group_by {
+            // A window is two keys. The call itself becomes the start.
+            let ends = keys.iter().filter_map(|key| window_call(key, "end")).collect::<Vec<_>>();
+            keys.extend(ends);
+        }
+        flow(self.count(1))
+    }
+
+    fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Error> {
+        flow(self.table(table))
+    }
+
+    fn post_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Error> {
+        if let TableFactor::NestedJoin { table_with_joins, .. } = table
+            && table_with_joins.joins.len() > 1
+        {
+            using::bracket(table_with_joins);
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, tree: &mut Sql) -> ControlFlow<Error> {
+        self.depth += 1;
+        if self.depth > MAX_DEPTH {
+            return ControlFlow::Break(too_big(format_args!("a chain of {MAX_DEPTH} operations")));
+        }
+        if let Some(respelt) = window_call(tree, "start").or_else(|| respell(tree)) {
+            *tree = respelt;
+        }
+        match tree {
+            Sql::Function(function) => flow(self.function(function)),
+            Sql::CompoundFieldAccess { root, access_chain } => {
+                quote_fields(root, access_chain);
+                ControlFlow::Continue(())
+            }
+            Sql::AtTimeZone { .. } => flow(Err(unsupported("AT TIME ZONE"))),
+            _ => ControlFlow::Continue(()),
+        }
+    }
+
+    fn post_visit_expr(&mut self, _: &mut Sql) -> ControlFlow<Error> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+}
+
+impl Preparer<'_, '_> {
+    fn count(&mut self, parts: usize) -> Result<()> {
+        let Some(scope) = self.scopes.last_mut() else { return Ok(()) };
+        scope.parts += parts;
+        if scope.parts > MAX_PARTS { Err(too_big(format_args!("{MAX_PARTS} tables and subqueries"))) } else { Ok(()) }
+    }
+
+    /// The name and size of the CTE that `name` means.
+    fn cte(&self, name: &str) -> Option<(String, usize)> {
+        let visible = || self.scopes.iter().rev().flat_map(|scope| scope.ctes.iter().zip(&scope.cte_parts));
+        let exact = visible().find(|(cte, _)| *cte == name);
+        let found = exact.or_else(|| visible().find(|(cte, _)| cte.to_lowercase() == name.to_lowercase()));
+        found.map(|(cte, parts)| (cte.clone(), *parts))
+    }
+
+    fn table(&mut self, table: &mut TableFactor) -> Result<()> {
+        match table {
+            TableFactor::Table { name, alias, args, sample, version, with_ordinality, .. } => {
+                refuse_any(&[
+                    (sample.is_some(), "TABLESAMPLE"),
+                    (version.is_some(), "AS OF"),
+                    (*with_ordinality, "ORDINALITY"),
+                ])?;
+                let parts: Vec<&Ident> = name.0.iter().filter_map(|part| part.as_ident()).collect();
+                let written = parts.iter().map(|part| part.value.as_str()).collect::<Vec<_>>().join(".");
+                let is_path = args.is_some() || parts.iter().any(|part| part.quote_style == Some('\''));
+                let (known, usual, size) = match self.cte(&written).filter(|_| !is_path) {
+                    Some((cte, size)) => (cte, written, size),
+                    None => {
+                        let opened = self.tables.open(&written, args.take().as_ref().map(|args| &args.args[..]));
+                        let point = |error| {
+                            parts.iter().fold(error, |error, part| self.query.text.point(error, part.span.start))
+                        };
+                        opened.map(|(known, usual)| (known, usual, 1)).map_err(point)?
+                    }
+                };
+                *name = Ident::new(known).into();
+                alias.get_or_insert(TableAlias { explicit: true, name: Ident::new(usual), columns: vec![], at: None });
+                self.count(size)
+            }
+            TableFactor::Derived { sample, .. } => refuse_any(&[(sample.is_some(), "TABLESAMPLE")]),
+            // In `UNNEST(words) AS word`, the name is the column's too.
+            TableFactor::UNNEST { alias: Some(alias), array_exprs, .. }
+                if alias.columns.is_empty() && array_exprs.len() == 1 =>
+            {
+                alias.columns.push(ast::TableAliasColumnDef::from_name(&alias.name.value));
+                Ok(())
+            }
+            TableFactor::UNNEST { .. } | TableFactor::NestedJoin { .. } => Ok(()),
+            TableFactor::Pivot { .. } => Err(unsupported("PIVOT")),
+            TableFactor::Unpivot { .. } => Err(unsupported("UNPIVOT")),
+            TableFactor::MatchRecognize { .. } => Err(unsupported("MATCH_RECOGNIZE")),
+            other => Err(unsupported(&format!("{:.100}", other.to_string()))),
+        }
+    }
+
+    fn function(&self, function: &mut ast::Function) -> Result<()> {
+        let Some(ast::ObjectNamePart::Identifier(name)) = function.name.0.last_mut() else { return Ok(()) };
+        (name.value, name.quote_style) = (name.value.to_lowercase(), None);
+        let point = |error| self.query.text.point(error, name.span.start);
+        functions::check(&name.value).map_err(point)?;
+        let can_slide = functions::scalar(&name.value).is_none() && name.value != "unnest";
+        let must_slide = functions::window(&name.value).is_some() && functions::aggregate(&name.value).is_none();
+        match function.over {
+            None if must_slide => Err(point(Error::pipeline(format!("`{name}` needs `OVER (...)`")))),
+            Some(_) if !can_slide => Err(point(Error::pipeline(format!("`{name}` takes no `OVER`")))),
+            None if !can_slide && function.filter.is_some() => Err(unsupported("FILTER on a function of one row")),
+            _ => Ok(()),
+        }?;
+        if let FunctionArguments::List(list) = &mut function.args
+            && name.value == "count"
+            && let [] | [ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Wildcard)] = list.args[..]
+        {
+            list.args = vec![argument(one())];
+        }
+        Ok(())
+    }
+}
+
+/// Past the name of a column, as in `items[1].price`, DataFusion takes a field only in quotes.
+fn quote_fields(root: &Sql, chain: &mut [ast::AccessExpr]) {
+    let is_name = matches!(root, Sql::Identifier(_) | Sql::CompoundIdentifier(_));
+    for access in chain.iter_mut().skip_while(|access| is_name && matches!(access, ast::AccessExpr::Dot(_))) {
+        if let ast::AccessExpr::Dot(Sql::Identifier(name)) = access {
+            *access = ast::AccessExpr::Dot(Sql::value(ast::Value::SingleQuotedString(name.value.clone())));
+        }
+    }
+}
+
+fn one() -> Sql {
+    Sql::value(ast::Value::Number("1".into(), false))
+}
+
+fn argument(value: Sql) -> ast::FunctionArg {
+    ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(value))
+}
+
+/// `tumble_start(...)` or `tumble_end(...)` for `TUMBLE(...)`, and likewise for the other windows.
+fn window_call(tree: &Sql, bound: &str) -> Option<Sql> {
+    let Sql::Function(function) = tree else { return None };
+    let (kind, _) = WINDOW_FUNCTIONS.iter().find(|(kind, _)| function.name.to_string().eq_ignore_ascii_case(kind))?;
+    Some(Sql::Function(ast::Function { name: Ident::new(format!("{kind}_{bound}")).into(), ..function.clone() }))
+}
+
+/// The column that the parser took for a call with no brackets, as it does `user`.
+fn bare_column(tree: &Sql) -> Option<&Ident> {
+    let Sql::Function(ast::Function { name, args: FunctionArguments::None, .. }) = tree else { return None };
+    name.0.first()?.as_ident().filter(|name| !name.value.to_lowercase().starts_with("current_"))
+}
+
+fn respell(tree: &Sql) -> Option<Sql> {
+    let call = |name: &str, arguments: [Sql; 2]| {
+        let args = arguments.map(argument).into();
+        Sql::Function(ast::Function {
+            name: Ident::new(name).into(),
+            args: FunctionArguments::List(ast::FunctionArgumentList {
+                duplicate_treatment: None,
+                args,
+                clauses: vec![],
+            }),
+            uses_odbc_syntax: false,
+            parameters: FunctionArguments::None,
+            filter: None,
+            null_treatment: None,
+            over: None,
+            within_group: Vec::new(),
+        })
+    };
+    match tree {
+        Sql::Floor { expr, field: ast::CeilFloorKind::DateTimeField(unit) }
+            if *unit != ast::DateTimeField::NoDateTime =>
+        {
+            Some(call("date_trunc", [Sql::value(ast::Value::SingleQuotedString(unit.to_string())), (**expr).clone()]))
+        }
+        _ => bare_column(tree).cloned().map(Sql::Identifier),
+    }
+}
+
+/// Gives each item of a `SELECT` a name of its own. As in Calcite, a second `id` is `id0`.
+fn name_columns(items: &mut [SelectItem], naming: Naming) {
+    let mut taken = HashSet::new();
+    for (position, item) in items.iter_mut().enumerate() {
+        let (tree, name, is_named) = match &*item {
+            SelectItem::ExprWithAlias { expr, alias } => (expr, alias.value.clone(), true),
+            SelectItem::UnnamedExpr(tree) => match (tree, bare_column(tree)) {
+                (Sql::Identifier(name), _) | (_, Some(name)) => (tree, name.value.clone(), true),
+                (Sql::CompoundIdentifier(path), _) => {
+                    (tree, path.last().map(|name| name.value.clone()).unwrap_or_default(), false)
+                }
+                _ if naming == Naming::Position => (tree, format!("EXPR${position}"), false),
+                _ => (tree, tree.to_string(), false),
+            },
+            _ => continue,
+        };
+        let free = crate::lower::unique(&name, &mut taken);
+        if !is_named || free != name {
+            *item = SelectItem::ExprWithAlias { expr: tree.clone(), alias: Ident::new(free) };
+        }
+    }
+}

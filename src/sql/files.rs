@@ -1,0 +1,158 @@
+//! The tables of `penstock sql`: files by their extensions, Delta tables, and standard input.
+
+use penstock_delta::{DeltaReadOptions, DeltaSource, is_table};
+use penstock_io::read::{
+    CsvOptions, EventTime, FileSource, Header, ReadContext, ReadFormat, ReadOptions, peek_standard_input,
+};
+use penstock_model::{duration, time};
+use penstock_plan::{Action, Collection, Error, Plan, Result, Source, suggest};
+use penstock_sql::{Catalog, Table};
+
+/// Each format, with the extensions that mean it.
+const EXTENSIONS: [(&str, &[&str]); 5] = [
+    ("csv", &["csv", "tsv"]),
+    ("json", &["json", "jsonl", "ndjson"]),
+    ("parquet", &["parquet", "pq"]),
+    ("avro", &["avro"]),
+    ("text", &["txt", "log"]),
+];
+
+/// Opens each table as a source.
+pub struct Files<'a> {
+    context: &'a ReadContext,
+    /// Standard input can be read by only one source.
+    standard_input: Option<(Table, Collection)>,
+}
+
+impl<'a> Files<'a> {
+    pub fn new(context: &'a ReadContext) -> Self {
+        Self { context, standard_input: None }
+    }
+
+    fn format(&self, path: &str) -> Result<&'static str> {
+        if path == "-" {
+            return standard_input_format();
+        }
+        if is_table(path) {
+            return Ok("delta");
+        }
+        if let Some(format) = by_extension(path) {
+            return Ok(format);
+        }
+        // A folder, or a pattern with no extension, goes by the names of its files. Text is listed and not sampled.
+        let files = FileSource::new(ReadOptions::new(path, ReadFormat::Text), &ReadContext::default())?.files();
+        files.iter().find_map(|file| by_extension(&file.to_string_lossy())).ok_or_else(|| {
+            Error::pipeline(format!("the name `{path}` does not tell its format"))
+                .with_help("write `read_csv('PATH')`, `read_json`, `read_parquet`, `read_avro` or `read_text`")
+        })
+    }
+
+    fn source(&self, path: &str, format: &str, options: &[(String, String)]) -> Result<Box<dyn Source>> {
+        let mut options = Options { given: options, known: Vec::new() };
+        let max_delay = options.get("max_delay", duration::parse)?.unwrap_or(0);
+        let event_time = options.text("event_time")?;
+        let event_time = event_time.map(|field| EventTime { field, max_delay, idle_after: None, format: None });
+        let format = match format {
+            "delta" => {
+                let version = options.get("version", |text| text.parse().ok())?;
+                let timestamp = options.get("timestamp", |text| time::parse(text.as_bytes()).ok())?;
+                options.check()?;
+                let options = DeltaReadOptions { table: path.into(), version, timestamp, event_time };
+                return Ok(Box::new(DeltaSource::new(options, self.context)?));
+            }
+            "csv" => ReadFormat::Csv(csv(&mut options)?),
+            "json" => ReadFormat::Json,
+            "parquet" => ReadFormat::Parquet { columns: None },
+            "avro" => ReadFormat::Avro,
+            _ => ReadFormat::Text,
+        };
+        let encoding = options.text("encoding")?;
+        options.check()?;
+        let options = ReadOptions { event_time, encoding, infer_times: true, ..ReadOptions::new(path, format) };
+        Ok(Box::new(FileSource::new(options, self.context)?))
+    }
+}
+
+impl Catalog for Files<'_> {
+    fn open(&mut self, table: &Table, plan: &mut Plan) -> Result<Collection> {
+        let is_piped = ["stdin", "/dev/stdin", "-"].iter().any(|name| name.eq_ignore_ascii_case(&table.name));
+        let (path, name) = if is_piped { ("-", "stdin") } else { (table.name.as_str(), table.name.as_str()) };
+        match self.standard_input.as_ref().filter(|_| is_piped) {
+            Some((first, rows)) if (&first.format, &first.options) == (&table.format, &table.options) => {
+                return Ok(*rows);
+            }
+            Some(_) => {
+                let error = Error::pipeline("standard input is read in two different ways");
+                return Err(error.with_help("read it once in a `WITH`, and use that twice"));
+            }
+            None => {}
+        }
+        let format = table.format.as_deref().map_or_else(|| self.format(path), Ok)?;
+        let source = Action::Source(self.source(path, format, &table.options)?);
+        let rows = Collection { step: plan.add(name, None, source, Vec::new())?, port: 0 };
+        if is_piped {
+            self.standard_input = Some((table.clone(), rows));
+        }
+        Ok(rows)
+    }
+}
+
+/// The last extension that is a format's, which a compression or a shard's number may follow: `a.csv-00000-of-00002.gz`.
+fn by_extension(path: &str) -> Option<&'static str> {
+    let (_, extensions) = path.rsplit('/').next()?.split_once('.')?;
+    extensions.to_lowercase().rsplit(|mark: char| !mark.is_alphanumeric()).find_map(|extension| {
+        EXTENSIONS.iter().find(|(_, known)| known.contains(&extension)).map(|(format, _)| *format)
+    })
+}
+
+/// JSON if it starts as an object or an array does.
+fn standard_input_format() -> Result<&'static str> {
+    let start = peek_standard_input()?;
+    let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start).trim_ascii_start();
+    Ok(if matches!(start.first(), Some(b'{' | b'[')) { "json" } else { "csv" })
+}
+
+fn csv(options: &mut Options) -> Result<CsvOptions> {
+    let character = |text: &str| if text == "\\t" { Some('\t') } else { text.parse().ok() };
+    let header = options.get("header", |text| Some(if text.parse().ok()? { Header::Row(0) } else { Header::None }))?;
+    Ok(CsvOptions {
+        delimiter: options
+            .get("delimiter", character)?
+            .or(options.get("delim", character)?)
+            .or(options.get("sep", character)?),
+        comment: options.get("comment", character)?,
+        header: header.unwrap_or_default(),
+        names: options.text("names")?.map(|names| names.split(',').map(|name| name.trim().into()).collect()),
+        filename_column: options.text("filename_column")?,
+        ..CsvOptions::default()
+    })
+}
+
+/// The options of a `read_` function, and those that it has asked for.
+struct Options<'a> {
+    given: &'a [(String, String)],
+    known: Vec<&'static str>,
+}
+
+impl Options<'_> {
+    fn get<T>(&mut self, name: &'static str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
+        self.known.push(name);
+        let value = self.given.iter().find(|(key, _)| key == name).map(|(_, value)| value);
+        let parsed =
+            |value: &String| parse(value).ok_or_else(|| Error::pipeline(format!("`{name}` can't be `{value}`")));
+        value.map(parsed).transpose()
+    }
+
+    fn text(&mut self, name: &'static str) -> Result<Option<String>> {
+        self.get(name, |text| Some(text.into()))
+    }
+
+    fn check(&self) -> Result<()> {
+        match self.given.iter().find(|(key, _)| !self.known.contains(&key.as_str())) {
+            Some((key, _)) => {
+                Err(Error::pipeline(format!("no option `{key}`")).with_help(suggest(key, self.known.clone())))
+            }
+            None => Ok(()),
+        }
+    }
+}

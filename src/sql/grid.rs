@@ -1,0 +1,149 @@
+//! A sink that draws a table on standard output when the job ends.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::UInt64Type;
+use indicatif::HumanCount;
+use penstock_plan::{Attempt, Commit, Demand, Error, Hidden, Result, Shape, Sink, Staged, Use, Worker, Writer, hidden};
+use penstock_values::Encoder;
+use serde::{Deserialize, Serialize};
+use unicode_width::UnicodeWidthStr;
+
+/// The most rows that are drawn. The rest are counted.
+const MAX_ROWS: usize = 10_000;
+/// The widest that a column is padded to. A longer cell is shown whole, and juts out.
+const MAX_WIDTH: usize = 200;
+
+/// Some of the result.
+#[derive(Default, Serialize, Deserialize)]
+struct Part {
+    /// The first rows, each with its place in the order.
+    rows: Vec<(u64, Vec<String>)>,
+    count: u64,
+}
+
+impl Part {
+    fn add(&mut self, other: Self) {
+        self.count += other.count;
+        self.rows.extend(other.rows);
+        self.rows.sort_by_key(|(place, _)| *place);
+        self.rows.truncate(MAX_ROWS);
+    }
+}
+
+#[derive(Clone)]
+pub struct Grid {
+    shape: Shape,
+    written: Arc<Mutex<Part>>,
+}
+
+impl Grid {
+    pub fn new(shape: &Shape) -> Self {
+        Self { shape: shape.clone(), written: Arc::default() }
+    }
+
+    fn draw(&self, all: &Part) -> String {
+        let header: Vec<String> = self.shape.fields.iter().map(|field| printable(field.name())).collect();
+        let rows = || all.rows.iter().map(|(_, cells)| cells);
+        let widest = |column: usize| rows().chain([&header]).map(|cells| cells[column].width()).max().unwrap_or(0);
+        let widths: Vec<usize> = (0..header.len()).map(|column| widest(column).min(MAX_WIDTH)).collect();
+        let line = |cells: &Vec<String>| {
+            let padded = cells.iter().zip(&widths).zip(&self.shape.fields).map(|((cell, width), field)| {
+                let padding = " ".repeat(width.saturating_sub(cell.width()));
+                if field.data_type().is_numeric() { padding + cell } else { format!("{cell}{padding}") }
+            });
+            format!("│ {} │\n", padded.collect::<Vec<_>>().join(" │ "))
+        };
+        let rule = |[left, middle, right]: [&str; 3]| {
+            format!(
+                "{left}{}{right}\n",
+                widths.iter().map(|width| "─".repeat(width + 2)).collect::<Vec<_>>().join(middle)
+            )
+        };
+        let count = match all.count {
+            1 => "1 row".into(),
+            count if count <= MAX_ROWS as u64 => format!("{} rows", HumanCount(count)),
+            count => format!(
+                "the first {} of {} rows; `--format csv` prints all",
+                HumanCount(MAX_ROWS as u64),
+                HumanCount(count)
+            ),
+        };
+        let (top, middle, bottom) = (rule(["┌", "┬", "┐"]), rule(["├", "┼", "┤"]), rule(["└", "┴", "┘"]));
+        format!("{top}{}{middle}{}{bottom}{count}\n", line(&header), rows().map(line).collect::<String>())
+    }
+}
+
+/// Text with nothing in it that would move a terminal's cursor.
+fn printable(text: &str) -> String {
+    let spell = |mark: char| if mark.is_control() { mark.escape_debug().to_string() } else { mark.into() };
+    text.chars().map(spell).collect()
+}
+
+impl Sink for Grid {
+    fn describe(&self) -> String {
+        "draw a table on standard output".into()
+    }
+
+    fn demand(&self) -> Demand {
+        let mut demand = Demand::visible(&self.shape);
+        demand.add(Hidden::Order.name(), Use::Carried);
+        demand
+    }
+
+    fn start(&mut self, _: &Attempt) -> Result<()> {
+        Ok(())
+    }
+
+    fn open(&self, worker: Worker) -> Result<Box<dyn Writer>> {
+        Ok(Box::new(Cells { grid: self.clone(), worker, part: Part::default() }))
+    }
+
+    fn stage(&self) -> Result<Staged> {
+        let part = std::mem::take(&mut *self.written.lock().unwrap_or_else(PoisonError::into_inner));
+        Ok(Staged(vec![serde_json::to_string(&part).map_err(|error| Error::internal(error.to_string()))?]))
+    }
+
+    fn commit(&self, commit: Commit<'_>) -> Result<()> {
+        let mut all = Part::default();
+        for part in commit.staged.iter().flat_map(|staged| &staged.0) {
+            all.add(serde_json::from_str(part).map_err(|error| Error::internal(error.to_string()))?);
+        }
+        crate::print(&self.draw(&all)).map_err(|failure| failure.error)
+    }
+}
+
+/// Spells one worker's rows.
+struct Cells {
+    grid: Grid,
+    worker: Worker,
+    part: Part,
+}
+
+impl Writer for Cells {
+    fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        let shape = &self.grid.shape;
+        let columns = shape.fields.iter().map(|field| Encoder::new(hidden::column(batch, field.name())?));
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        // Sorted rows are in order on each worker, after those of the worker before.
+        let order = (shape.ordered && !shape.sorted).then(|| Hidden::Order.of(batch)).transpose()?;
+        let place = |row| order.map_or(self.worker.index as u64, |order| order.as_primitive::<UInt64Type>().value(row));
+        let last = self.part.rows.get(MAX_ROWS - 1).map(|(place, _)| *place);
+        let shown = (0..batch.num_rows()).filter(|&row| last.is_none_or(|last| place(row) < last));
+        let rows = shown.map(|row| (place(row), columns.iter().map(|column| cell(column, row)).collect()));
+        self.part.add(Part { rows: rows.collect(), count: batch.num_rows() as u64 });
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.grid.written.lock().unwrap_or_else(PoisonError::into_inner).add(std::mem::take(&mut self.part));
+        Ok(())
+    }
+}
+
+fn cell(column: &Encoder, row: usize) -> String {
+    let mut text = Vec::new();
+    column.text(row, &mut text);
+    if column.is_null(row) { "NULL".into() } else { printable(&String::from_utf8_lossy(&text)) }
+}

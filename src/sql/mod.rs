@@ -1,0 +1,127 @@
+//! `penstock sql`: a query over files, tables and standard input, printed on standard output.
+
+mod files;
+mod grid;
+
+use std::io::IsTerminal;
+use std::path::Path;
+
+use arrow::datatypes::DataType;
+use clap::{Args, ValueEnum};
+use penstock_expr::Expr;
+use penstock_io::read::ReadContext;
+use penstock_io::write::{FileSink, WriteFormat, WriteOptions};
+use penstock_operators::rowwise::{MapToFields, ToChangelog};
+use penstock_plan::{Action, Collection, Error, Flow, Place, Plan, Result, Shape, Sink, Transform, types};
+use penstock_sql::{Naming, Query};
+use penstock_yaml::Variables;
+use serde::{Deserialize, Serialize};
+
+use crate::arguments::RunOptions;
+use crate::execute::Execution;
+use crate::program::Program;
+use crate::{Failure, saved};
+
+/// What the query is called in messages and plans.
+const NAME: &str = "query";
+
+pub const AFTER_HELP: &str = "\
+Examples:
+  penstock sql \"SELECT path, count(*) AS hits FROM 'clicks/*.csv' GROUP BY path ORDER BY hits DESC LIMIT 5\"
+  penstock sql \"EXPLAIN SELECT * FROM 'clicks.parquet' JOIN 'users.csv' USING (user_id)\"
+  tail -f app.json | penstock sql --streaming \"SELECT level, count(*) AS n FROM stdin GROUP BY level\"";
+
+#[derive(Args)]
+pub struct SqlArguments {
+    /// The query. A table is a quoted path, a Delta table's folder, or `stdin`
+    #[arg(allow_hyphen_values = true)]
+    query: String,
+    /// How rows are printed [default: a table on a terminal, CSV in a pipe]
+    #[arg(long)]
+    format: Option<Format>,
+    #[command(flatten)]
+    options: RunOptions,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+enum Format {
+    /// Aligned columns, for people
+    Table,
+    /// With a header
+    Csv,
+    /// An object on each line
+    Json,
+}
+
+/// A query, and how its result is printed.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Statement {
+    query: String,
+    format: Format,
+}
+
+pub fn run(arguments: &SqlArguments) -> Result<(), Failure> {
+    let is_for_people = std::io::stdout().is_terminal() && !arguments.options.streaming;
+    let format = arguments.format.unwrap_or(if is_for_people { Format::Table } else { Format::Csv });
+    let statement = Statement { query: arguments.query.clone(), format };
+    let is_explained = statement.parse().map_err(Failure::before_start)?.is_explained();
+    let identity = Variables { text: [(NAME.into(), arguments.query.clone())].into(), ..Variables::default() };
+    let directory = saved::job_directory(Path::new("sql"), &identity);
+    let execution = Execution::of(Program::Sql(statement), arguments.options.clone(), directory);
+    if is_explained { crate::print(&execution.plan()?.0.to_string()) } else { execution.run() }
+}
+
+impl Statement {
+    fn parse(&self) -> Result<Query> {
+        let place = Place { file: NAME.into(), text: self.query.as_str().into(), span: 0..self.query.len() };
+        Query::parse(&self.query, place, Naming::Text)
+    }
+
+    /// The plan, not yet optimised.
+    pub fn plan(&self, context: &ReadContext) -> Result<Plan> {
+        let mut plan = Plan::default();
+        let mut rows = self.parse()?.plan(&mut plan, NAME, &mut files::Files::new(context))?;
+        if plan.shape(rows).retracts {
+            rows = then(&mut plan, "ToChangelog", rows, ToChangelog::new)?;
+        }
+        let has_booleans = plan.shape(rows).fields.iter().any(|field| *field.data_type() == DataType::Boolean);
+        if has_booleans && self.format != Format::Json {
+            rows = then(&mut plan, "Booleans", rows, spell_booleans)?;
+        }
+        let sink = self.sink(plan.shape(rows), plan.flow())?;
+        plan.add("Print", None, Action::Sink(sink), vec![rows])?;
+        Ok(plan)
+    }
+
+    fn sink(&self, shape: &Shape, job: Flow) -> Result<Box<dyn Sink>> {
+        let format = match self.format {
+            Format::Table if job == Flow::Unbounded => {
+                let error = Error::pipeline("a table is drawn when the input ends, and a stream does not");
+                return Err(error.with_help("use `--format csv` or `--format json`"));
+            }
+            Format::Table => return Ok(Box::new(grid::Grid::new(shape))),
+            Format::Csv => WriteFormat::Csv { delimiter: ',', header: true, spreadsheet: false },
+            Format::Json => WriteFormat::Json,
+        };
+        Ok(Box::new(FileSink::new(shape, WriteOptions::new("-", format), job)?))
+    }
+}
+
+fn then<T: Transform + 'static>(
+    plan: &mut Plan,
+    name: &str,
+    rows: Collection,
+    step: impl FnOnce(&Shape) -> Result<T>,
+) -> Result<Collection> {
+    let action = Action::Transform(Box::new(step(plan.shape(rows))?));
+    Ok(Collection { step: plan.add(name, None, action, vec![rows])?, port: 0 })
+}
+
+/// The CSV writer spells them `True` and `False`, as Beam does. SQL has them in lower case.
+fn spell_booleans(shape: &Shape) -> Result<MapToFields> {
+    let fields = shape.fields.iter().map(|field| {
+        let (column, is_boolean) = (Expr::column(field), *field.data_type() == DataType::Boolean);
+        Ok((field.name().clone(), if is_boolean { column.cast(&types::TEXT)? } else { column }))
+    });
+    MapToFields::new(shape, fields.collect::<Result<_>>()?, false, &[])
+}
