@@ -8,6 +8,8 @@ from pathlib import Path
 
 from .processes import BENCH, WORK, Command, install, note, output_of
 
+# In place of a pipeline's name, this stands for the Rust program in `examples/`.
+RUST_EXAMPLE = "typed"
 FLINK = "apache-flink==2.3.0"
 OWN_FLINK = WORK / "flink/bin/python"
 
@@ -21,6 +23,9 @@ class Engines:
     beam: Path | None = None
 
     def penstock(self, pipeline: str, variables: Mapping[str, str], streaming: bool) -> Command:
+        if pipeline == RUST_EXAMPLE:
+            parameters = (word for key, value in variables.items() for word in ("-p", f"{key}={value}"))
+            return [self.binary.parent / "examples" / RUST_EXAMPLE, *parameters]
         file = BENCH / f"pipelines/{pipeline}.yaml"
         return [self.binary, "run", file, "--jinja_variables", json.dumps(variables), *["--streaming"] * streaming]
 
@@ -40,9 +45,10 @@ class Engines:
 
 def build_penstock() -> Path:
     note("Building the release binary")
-    command = ["cargo", "build", "--release", "--bin", "penstock", "--message-format=json-render-diagnostics"]
+    command = ["cargo", "build", "--release", "--bins", "--examples", "--message-format=json-render-diagnostics"]
     messages = map(json.loads, output_of(command, BENCH.parent).splitlines())
-    return next(Path(message["executable"]) for message in messages if message.get("executable"))
+    built = (Path(message["executable"]) for message in messages if message.get("executable"))
+    return next(path for path in built if path.name == "penstock")
 
 
 def install_flink() -> None:

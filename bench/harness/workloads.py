@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from . import inputs
+from .engines import RUST_EXAMPLE
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,10 @@ def _in_python(generic: Workload) -> Workload:
     return replace(generic, pipeline=f"{generic.pipeline}-python", peers=(), baseline=generic)
 
 
+def _in_rust(generic: Workload) -> Workload:
+    return replace(generic, pipeline=RUST_EXAMPLE, variables={"job": generic.job}, peers=(), baseline=generic)
+
+
 def _calling(language: str, function: str) -> Workload:
     return replace(
         ETL, pipeline="etl-callable", variables={"language": language, "callable": function}, peers=(), baseline=ETL
@@ -77,6 +82,9 @@ ETL = Workload("etl", "etl", inputs.requests_csv, ETL_COLUMNS, parquet=True)
 WORDCOUNT = Workload("wordcount", "wordcount", inputs.words, {"word": "VARCHAR", "uses": "BIGINT"})
 FIXED = _windowed("fixed", "ReadFromJson", "page", "type: fixed, size: 1m")
 SLIDING = _windowed("sliding", "ReadFromCsv", "page", "type: sliding, size: 1h, period: 1m")
+SORT = Workload("sort", "sort", inputs.requests_csv, {"sent": "BIGINT", "visitor": "BIGINT", "page": "VARCHAR"})
+BORN_COLUMNS = {"born": "BIGINT", "requests": "BIGINT", "sent": "BIGINT", "token": "VARCHAR"}
+LARGE_JOIN = Workload("large_join", "large-join", inputs.even_visits, BORN_COLUMNS)
 
 WORKLOADS = {
     "etl": ETL,
@@ -100,8 +108,15 @@ WORKLOADS = {
     # Pages are in lower case, so this is `upper`, in a form that is not vectorised.
     "python-callable": _calling("python", "lambda row: row.page.swapcase()"),
     "js-callable": _calling("javascript", "row => row.page.toUpperCase()"),
+    "etl-rust": _in_rust(ETL),
+    "wordcount-rust": _in_rust(WORDCOUNT),
     "etl-beam": _beside_beam(ETL),
     "wordcount-beam": _beside_beam(WORDCOUNT),
+    "sort": SORT,
+    "sort-spill": _with_flags(SORT, "--memory", "64MiB"),
+    "large-join": LARGE_JOIN,
+    "hot-join": replace(LARGE_JOIN, source=inputs.hot_visits),
+    "join-spill": _with_flags(LARGE_JOIN, "--memory", "64MiB"),
     "startup": replace(ETL, rows=10),
     "flights": Workload("flights", "flights", inputs.flights, FLIGHTS_COLUMNS, peers=("duckdb",), rows=336_776),
 }

@@ -22,7 +22,7 @@ pub use combine::CombineFn;
 pub use outlet::{Context, Output, Side};
 pub use par_do::ParDo;
 pub use pipeline::Pipeline;
-pub use row::Row;
+pub use row::{Row, Timestamp};
 pub use sink::{Collected, CustomSink};
 pub use source::{CustomSource, Next, SourceOutput};
 pub use stateful::{Clock, State, StatefulFn};

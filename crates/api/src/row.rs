@@ -2,15 +2,17 @@
 //!
 //! A struct's fields are the columns, a pair's are `key` and `value`, and anything else is the one column `element`.
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StructArray};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
+use penstock_model::Micros;
 use penstock_plan::{Demand, Error, Result, Use, hidden, types};
 use penstock_values::{canonical_type, convert};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_arrow::ArrayBuilder;
 use serde_arrow::schema::{SchemaLike, TracingOptions};
 use serde_arrow::utils::{Item, Items};
@@ -23,6 +25,40 @@ pub const VALUE: &str = "value";
 pub trait Row: Serialize + DeserializeOwned + Send + Sync + 'static {}
 
 impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Row for T {}
+
+/// An instant, in microseconds since 1970. Its column is a timestamp, where that of an `i64` would be a number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Timestamp(pub Micros);
+
+/// Serde has no type for instants, and a traced type keeps only the names of fields. So an instant is traced as a struct
+/// whose one field has this name, and is read and written as its number.
+const INSTANT: &str = "\0instant";
+
+impl Serialize for Timestamp {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_i64(self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Timestamp {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Traced {
+            #[serde(rename = "\0instant")]
+            micros: Micros,
+        }
+        if IS_TRACING.get() {
+            Traced::deserialize(deserializer).map(|traced| traced.micros)
+        } else {
+            Micros::deserialize(deserializer)
+        }
+        .map(Self)
+    }
+}
+
+thread_local! {
+    static IS_TRACING: Cell<bool> = const { Cell::new(false) };
+}
 
 /// The columns of one type of row.
 #[derive(Clone)]
@@ -41,6 +77,7 @@ fn mismatch(error: &serde_arrow::Error) -> Error {
 /// Rewrites the types at the leaves of a field.
 pub fn map_leaves(field: &Field, leaf: &impl Fn(&DataType) -> DataType) -> FieldRef {
     let data_type = match field.data_type() {
+        DataType::Struct(fields) if fields.find(INSTANT).is_some() => types::timestamp(),
         DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| map_leaves(field, leaf)).collect()),
         DataType::List(item) => DataType::List(map_leaves(item, leaf)),
         DataType::Map(entries, sorted) => DataType::Map(map_leaves(entries, leaf), *sorted),
@@ -53,7 +90,10 @@ impl Layout {
     pub fn of<T: Row>() -> Result<Self> {
         let options = TracingOptions::new().allow_null_fields(true).map_as_struct(false).sequence_as_large_list(false);
         let options = options.bytes_as_large_binary(false).enums_without_data_as_strings(true);
-        let traced = Vec::<FieldRef>::from_type::<Item<T>>(options).map_err(|error| {
+        IS_TRACING.set(true);
+        let traced = Vec::<FieldRef>::from_type::<Item<T>>(options);
+        IS_TRACING.set(false);
+        let traced = traced.map_err(|error| {
             Error::pipeline(format!("the type `{}` can't be a row: {error}", std::any::type_name::<T>()))
                 .with_help("use a struct of plain fields")
         })?;
@@ -189,8 +229,6 @@ pub fn from_bytes<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 mod tests {
     use std::collections::BTreeMap;
 
-    use serde::Deserialize;
-
     use super::*;
 
     #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -222,5 +260,7 @@ mod tests {
         assert_eq!(round_trip(&[parcel.clone(), other]), ["id", "size", "note", "stops", "labels"]);
         assert_eq!(round_trip(&[((1, 'x'), parcel.clone())]), ["key", "value"]);
         assert_eq!(round_trip(&[Some(parcel), None]), ["element"]);
+        assert_eq!(round_trip(&[(Timestamp(-1), Some(Timestamp(7)))]), ["key", "value"]);
+        assert_eq!(*Layout::of::<Timestamp>().unwrap().fields[0].data_type(), types::timestamp());
     }
 }
