@@ -18,6 +18,8 @@ use super::format::{Chunk, ChunkEncoder, declared};
 use super::lines::CHUNK_BYTES;
 
 const CODECS: [&str; 4] = ["deflate", "snappy", "zstd", "none"];
+/// A column of nulls would be a union of `null` with itself, which Avro forbids.
+const AS_TEXT: [DataType; 2] = [types::ANY, DataType::Null];
 const MARKER_BYTES: usize = 16;
 
 /// How a sink's columns are stored.
@@ -40,7 +42,7 @@ impl AvroLayout {
             }
         };
         let layout = |fields: &[FieldRef]| {
-            let schema = Schema::new(fields.iter().map(|field| declared(field)).collect::<Fields>());
+            let schema = Schema::new(fields.iter().map(|field| declared(field, &AS_TEXT)).collect::<Fields>());
             Self { schema: Arc::new(schema), codec, marker: OnceLock::new() }
         };
         for field in fields {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use parquet::arrow::arrow_writer::ArrowColumnChunk;
-use penstock_plan::types::{self, ANY, TEXT};
+use penstock_plan::types::{self, TEXT};
 use penstock_plan::{Error, Result, hidden};
 use penstock_values::{canonical_type, convert};
 
@@ -149,13 +149,13 @@ impl Format {
     }
 }
 
-/// A field as the file declares it. Values of the type `any` are held as JSON, so they are declared as text.
-pub(super) fn declared(field: &Field) -> Field {
+/// A field as the file declares it, with these types as text. One is always `any`, whose values are held as JSON.
+pub(super) fn declared(field: &Field, as_text: &[DataType]) -> Field {
     field.clone().with_data_type(match field.data_type() {
-        &ANY => TEXT,
-        DataType::List(item) => DataType::List(declared(item).into()),
-        DataType::Map(entries, sorted) => DataType::Map(declared(entries).into(), *sorted),
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| declared(field)).collect()),
+        listed if as_text.contains(listed) => TEXT,
+        DataType::List(item) => DataType::List(declared(item, as_text).into()),
+        DataType::Map(entries, sorted) => DataType::Map(declared(entries, as_text).into(), *sorted),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| declared(field, as_text)).collect()),
         other => other.clone(),
     })
 }

@@ -53,7 +53,8 @@ impl ParquetLayout {
     }
 
     fn plan(schema: SchemaRef, compression: Compression) -> Result<Self, ParquetError> {
-        let declared = Schema::new(schema.fields().iter().map(|field| declared(field)).collect::<Fields>());
+        let declared =
+            Schema::new(schema.fields().iter().map(|field| declared(field, &[types::ANY])).collect::<Fields>());
         let descriptor = ArrowSchemaConverter::new().convert(&declared)?;
         let mut properties = properties(&descriptor, compression);
         add_encoded_arrow_schema_to_metadata(&declared, &mut properties);

@@ -110,6 +110,8 @@ fn blocks_of_several_workers_make_one_avro_file_in_every_codec() {
         run(WriteOptions { num_shards: Some(1), ..options }, &[all.slice(0, 7), all.slice(7, 93)]);
         assert_eq!(read_avro(&folder, "out-00000-of-00001"), elements);
     }
+    let file = fs::read(folder.path().join("out-00000-of-00001")).unwrap();
+    assert!(String::from_utf8_lossy(&file).contains(r#"{"name":"none","type":["null","string"]}"#));
     run(options(&folder, AVRO), &[rows(json!([1, "1"]))]);
     assert_eq!(read_avro(&folder, "out-00000-of-00001"), [json!({"element": "1"}), json!({"element": "\"1\""})]);
 }
