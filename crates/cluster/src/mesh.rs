@@ -37,10 +37,14 @@ impl End {
     /// Passes bytes both ways until the link fails or the attempt is over.
     pub fn carry(self: Arc<Self>, link: io::Result<(Sender, Receiver)>) {
         if let Err(error) = link.and_then(|(sender, receiver)| self.pump(sender, receiver))
-            && !matches!(*lock(&self.state), State::Closed)
+            && !self.is_closed()
         {
             self.driver.tell(&Report::Severed { peer: self.strand.peer, reason: error.to_string() });
         }
+    }
+
+    fn is_closed(&self) -> bool {
+        matches!(*lock(&self.state), State::Closed)
     }
 
     fn pump(self: &Arc<Self>, sender: Sender, mut receiver: Receiver) -> io::Result<()> {
@@ -103,20 +107,24 @@ impl<'a> Mesh<'a> {
         Ok((Self { switchboard, ends }, for_child))
     }
 
-    /// Calls the earlier hosts, and expects the later ones.
+    /// Expects the later hosts, and calls the earlier ones: in turn and nearest first, so that none is swamped.
     pub fn connect(&self, seat: &Seat, credentials: &Credentials) -> io::Result<()> {
-        for (junction, end) in self.ends.iter().cloned() {
-            let Strand { peer, is_control } = junction.strand;
-            if peer > seat.host {
-                lock(&self.switchboard.ends).insert(junction, end);
-                self.switchboard.added.notify_all();
-                continue;
+        let (expected, to_call): (Vec<_>, Vec<_>) =
+            self.ends.iter().cloned().partition(|(junction, _)| junction.strand.peer > seat.host);
+        lock(&self.switchboard.ends).extend(expected);
+        self.switchboard.added.notify_all();
+        let (addresses, credentials) = (seat.addresses.clone(), credentials.clone());
+        detach(move || {
+            for (near, end) in to_call.into_iter().rev().take_while(|(_, end)| !end.is_closed()) {
+                let far =
+                    Junction { host: near.strand.peer, strand: Strand { peer: near.host, ..near.strand }, ..near };
+                let link = credentials.call(&addresses[far.host]).inspect(|link| link.0.tell(&Purpose::Join(far)));
+                let carrier = end.clone();
+                if let Err(error) = detach(move || carrier.carry(link)) {
+                    end.carry(Err(error));
+                }
             }
-            let far = Junction { host: peer, strand: Strand { peer: seat.host, is_control }, ..junction };
-            let (address, credentials) = (seat.addresses[peer].clone(), credentials.clone());
-            detach(move || end.carry(credentials.call(&address).inspect(|link| link.0.tell(&Purpose::Join(far)))))?;
-        }
-        Ok(())
+        })
     }
 }
 

@@ -2,11 +2,14 @@
 
 use std::io::Read;
 
-use super::fleet::{Tally, addresses, driver, run_on, workers};
+use penstock_cluster::SECRET_VARIABLE;
+
+use super::fleet::{SECRET, Tally, addresses, driver, run_on, workers};
 use crate::sandbox::{PRINT_JSON, Running, Sandbox, wait_until};
 
 trials![
     three_workers_give_the_rows_and_the_summary_of_one_machine,
+    a_query_gives_its_rows_in_the_order_that_it_asks_for,
     workers_serve_jobs_at_the_same_time,
     every_host_sees_the_same_clock_in_a_template,
     a_bad_record_is_reported_once_and_leaves_no_files,
@@ -52,6 +55,21 @@ fn a_threshold_counts_the_rows_of_all_hosts() {
     sandbox.write("pipeline.yaml", pipeline);
     run_on(&sandbox, &addresses(&workers(2)), &[]).ends(1, &["2000 of 2000 rows failed"]);
     assert_eq!(sandbox.files("out/bad*"), [""; 0]);
+}
+
+fn a_query_gives_its_rows_in_the_order_that_it_asks_for() {
+    let (sandbox, workers) = (with_input(&[]), workers(3));
+    let query =
+        "SELECT k, t, count(*) AS n FROM 'in/*.csv' a JOIN 'in/0.csv' b USING (k, t) GROUP BY k, t ORDER BY t, k";
+    let answer = |flags: &[&str]| {
+        let output = sandbox.command(&[&["sql", query], flags].concat()).env(SECRET_VARIABLE, SECRET).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    };
+    let expected = answer(&[]);
+    assert!(expected.lines().count() > 300);
+    assert_eq!(answer(&["--cluster", &addresses(&workers)]), expected);
+    workers[2].await_log("host 3 of 3");
 }
 
 fn workers_serve_jobs_at_the_same_time() {
