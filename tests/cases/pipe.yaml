@@ -40,9 +40,9 @@ cases:
         config: {command: [sed, s/a/b/], format: json, schema: {type: object, properties: {b: {type: number}}}}
     expect: [{b: 1}]
 
-  - name: a column that a program adds is not dropped
+  - name: a column that a program adds to a stream is not dropped
     steps:
-      - {type: Create, config: {elements: [{a: 1}]}}
+      - {type: TestStream, config: {timestamp: a, events: [{rows: [{a: 1}]}]}}
       - {type: Pipe, config: {command: [sed, s/a/b/], format: json}}
     refuse: ["`b`", "`schema`"]
     status: 1

@@ -18,6 +18,7 @@ use penstock_plan::{
 
 use self::child::Child;
 use self::records::Decoder;
+use crate::read::Learned;
 
 /// How often a quiet stream looks for a program's output.
 const POLL: Micros = SECOND / 20;
@@ -41,29 +42,51 @@ pub struct PipeOptions {
     pub command: Vec<String>,
     /// How it reads and writes rows.
     pub format: PipeFormat,
-    /// The columns that it writes. Without it they are the input's, or for CSV those of the header that the program
-    /// writes when it is given no rows.
+    /// The columns that it writes. Without it they are guessed to be the input's, or for CSV those of the header that
+    /// the program writes when it is given no rows; and the job starts over if they turn out to be others.
     pub schema: Option<Fields>,
     /// A step that exchanges the rows and puts them in order first, and keeps their columns.
     pub sort: Option<Box<dyn Transform>>,
 }
 
-#[derive(Clone)]
 struct Program {
     command: Vec<String>,
     format: PipeFormat,
     input: Shape,
     output: Fields,
     is_stated: bool,
+    /// None of its rows have been seen.
+    is_guessed: bool,
+    learned: Learned,
 }
 
 impl Program {
+    /// Names it among what is learned. It is stored, so its spelling must not change.
+    fn key(&self) -> String {
+        serde_json::json!([
+            "program",
+            self.command,
+            self.input.fields.iter().map(|field| field.name()).collect::<Vec<_>>()
+        ])
+        .to_string()
+    }
+
+    fn learn(&self, fields: &Fields) {
+        let columns = fields.iter().map(|field| (field.name().clone(), field.data_type().to_string()));
+        self.learned.written(&self.key(), Some(columns.collect()));
+    }
+
+    fn learned_fields(&self) -> Result<Fields> {
+        let field = |(name, data_type): (String, String)| Ok(types::field(name, data_type.parse()?));
+        self.learned.written(&self.key(), None).into_iter().map(field).collect()
+    }
+
     fn start(&self, take: child::Take<'_>) -> Result<Child> {
         let mut child = Child::start(&self.command, self.format == PipeFormat::Csv)?;
         child.feed(records::header(self.format, &self.input.fields)?, take).map(|()| child)
     }
 
-    /// The columns of the header that it writes for no rows, if it writes one. Those that the input lacks are text.
+    /// The columns of the header that it writes for no rows, if it writes one. Those that the input lacks are `any`.
     fn header_fields(&self) -> Result<Option<Fields>> {
         let mut written = Vec::new();
         let take = &mut |records: Vec<u8>| {
@@ -77,7 +100,7 @@ impl Program {
             self.input
                 .fields
                 .find(&name)
-                .map_or_else(|| types::field(&name, types::TEXT).into(), |(_, field)| field.clone())
+                .map_or_else(|| types::field(&name, types::ANY).into(), |(_, field)| field.clone())
         };
         Ok(Some(records::names(&written)?.into_iter().map(field).collect::<Fields>())
             .filter(|fields| !fields.is_empty()))
@@ -92,7 +115,7 @@ pub struct Pipe {
 
 impl Pipe {
     /// For CSV with no `schema`, this runs the program on no rows.
-    pub fn new(input: &Shape, options: PipeOptions) -> Result<Self> {
+    pub fn new(input: &Shape, options: PipeOptions, learned: &Learned) -> Result<Self> {
         let PipeOptions { command, format, schema, sort } = options;
         let refuse = |message: &str, help: &str, key: &str| Err(Error::pipeline(message).with_help(help).about(key));
         if command.is_empty() {
@@ -116,16 +139,20 @@ impl Pipe {
                 "schema",
             );
         }
-        let is_stated = schema.is_some();
+        let (is_stated, output) = (schema.is_some(), schema.unwrap_or_else(|| input.fields.clone()));
         let mut program = Program {
             command,
             format,
             input: input.clone(),
-            output: schema.unwrap_or_else(|| input.fields.clone()),
+            output,
             is_stated,
+            is_guessed: true,
+            learned: learned.clone(),
         };
+        let seen = program.learned_fields()?;
         match format {
             PipeFormat::Text => program.output = records::line_fields(),
+            _ if !is_stated && !seen.is_empty() => (program.output, program.is_guessed) = (seen, false),
             PipeFormat::Csv if !is_stated => program.output = program.header_fields()?.unwrap_or(program.output),
             _ => {}
         }
@@ -208,12 +235,11 @@ fn emitter<'a>(
 
 impl Runner {
     fn feed(&mut self, batch: &RecordBatch, output: &mut dyn Output) -> Result<()> {
-        let Program { command, format, input, output: fields, is_stated } = &*self.program;
+        let Program { command, format, input, .. } = &*self.program;
         let (child, decoder) = match &mut self.running {
             Some(running) => running,
             none => {
-                let mut decoder =
-                    Decoder { format: *format, fields: fields.clone(), is_stated: *is_stated, header: None };
+                let mut decoder = Decoder { program: self.program.clone(), header: None };
                 let child = self.program.start(&mut emitter(&command[0], &mut decoder, output))?;
                 none.insert((child, decoder))
             }

@@ -62,6 +62,8 @@ pub(super) struct Lesson {
     pub presumed: Vec<String>,
     /// The version that is read, if the source is a table.
     pub table_version: Option<u64>,
+    /// The names and types of the columns that it has been seen to write, if it is a program.
+    pub written: Vec<(String, String)>,
 }
 
 /// Stores a demand as whether each column is computed on.
@@ -152,6 +154,15 @@ impl Learned {
     /// The version of a table that the job first found under `key`, so that all its hosts and runs read the same one.
     pub fn pin_version(&self, key: String, found: u64) -> u64 {
         *self.memory().lessons.entry(key).or_default().table_version.get_or_insert(found)
+    }
+
+    /// The columns that the program known by `key` has been seen to write. It may first be told of new ones.
+    pub(crate) fn written(&self, key: &str, seen: Option<Vec<(String, String)>>) -> Vec<(String, String)> {
+        let mut memory = self.memory();
+        if let Some(seen) = seen {
+            memory.lessons.entry(key.into()).or_default().written = seen;
+        }
+        memory.lessons.get(key).map(|lesson| lesson.written.clone()).unwrap_or_default()
     }
 
     /// All that another process needs to plan the same sources with the same columns and files.

@@ -9,6 +9,7 @@ mod net;
 mod order;
 mod over;
 mod pile;
+mod ranges;
 mod sort;
 mod sorter;
 mod store;
@@ -20,7 +21,12 @@ pub use order::SortKey;
 pub use over::{Over, WindowCall};
 pub use sort::Sort;
 
-use penstock_plan::Error;
+use penstock_plan::{Error, Worker};
+
+/// Which of so many `workers` takes up the rows of an earlier one that are not by key. Heirs keep their workers' order.
+fn heir(earlier: Worker, workers: usize) -> usize {
+    earlier.index * workers / earlier.count
+}
 
 fn not_pruned() -> Error {
     Error::internal("a step was opened before the plan was optimised")

@@ -1,4 +1,4 @@
-//! `Sort`: every worker sorts runs of its own rows, and the first merges them.
+//! `Sort`: every worker sorts runs of its own rows, and then merges a range of all of them.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -15,10 +15,15 @@ use penstock_plan::{
 use super::narrow::{Narrow, check_windows, is_windowed, wanted_fields};
 use super::order::{Order, SortKey, ascending, list};
 use super::pile::Scratch;
+use super::ranges::Ranges;
 use super::sorter::{Sorter, Unsorted};
-use super::{Over, not_pruned};
+use super::{Over, heir, not_pruned};
 use crate::select::keep_rows;
 use crate::tagged;
+
+const WORKER: &str = "worker";
+/// A rank is the number of its worker, and then this many bits of its place there.
+const PLACE_BITS: u32 = 44;
 
 /// Puts rows in one order, and may keep only a stretch of them; in each window, if they are windowed.
 pub struct Sort(Box<dyn Transform>);
@@ -101,6 +106,7 @@ struct Rules {
     /// The narrow columns that go out.
     passed: Vec<usize>,
     gives_rank: bool,
+    ranges: Ranges,
 }
 
 impl Transform for BatchSort {
@@ -113,7 +119,7 @@ impl Transform for BatchSort {
             Range { start, end } => format!("rows {} to {end}", start.saturating_add(1)),
         };
         let each = if self.by_window { " of each window" } else { "" };
-        format!("{rows}{each} {order}; sorted on every worker, merged on one")
+        format!("{rows}{each} {order}")
     }
 
     fn ports(&self) -> Vec<Port> {
@@ -131,14 +137,15 @@ impl Transform for BatchSort {
         let order = Arc::new(Order::new(&mut narrow, terms, &fields)?);
         let (demand, gives_rank) = (narrow.demand.clone(), outputs[0].has(Hidden::Order.name()));
         let (kept, by_window) = (self.kept.clone(), self.by_window);
-        self.rules = Some(Arc::new(Rules { narrow, order, kept, by_window, passed, gives_rank }));
+        self.rules =
+            Some(Arc::new(Rules { narrow, order, kept, by_window, passed, gives_rank, ranges: Ranges::default() }));
         Ok(vec![demand])
     }
 
     fn open(&self, worker: Worker) -> Result<Box<dyn Operator>> {
         let rules = self.rules.clone().ok_or_else(not_pruned)?;
         let sorter = Sorter::new(rules.order.clone(), Scratch::new(self.budget.as_ref()));
-        Ok(Box::new(Merger { rules, worker, sorter, runs: HashMap::new() }))
+        Ok(Box::new(Merger { rules, worker, sorter, runs: HashMap::new(), inherits: false }))
     }
 
     fn state_signature(&self) -> Option<String> {
@@ -155,11 +162,12 @@ impl Transform for BatchSort {
         let budget = self.budget.as_ref().map_or(usize::MAX, |budget| budget.bytes);
         let most = if rules.by_window { usize::MAX } else { rules.kept.end };
         let unsorted = Unsorted::new(rules.order.clone(), budget);
-        Ok(Box::new(RunMaker { rules, worker, unsorted, most, worst: None, runs: 0 }))
+        rules.ranges.enter();
+        Ok(Box::new(RunMaker { restored: None, rules, worker, unsorted, most, worst: None, runs: 0 }))
     }
 }
 
-/// The half before the exchange. It sends what it has at the end of each step, and so has nothing to save.
+/// The half before the exchange. It sends what it has at the end of each step, and so has no rows to save.
 struct RunMaker {
     rules: Arc<Rules>,
     worker: Worker,
@@ -169,6 +177,7 @@ struct RunMaker {
     /// It has seen that many rows no worse than this one.
     worst: Option<OwnedRow>,
     runs: usize,
+    restored: Option<RecordBatch>,
 }
 
 impl RunMaker {
@@ -195,7 +204,12 @@ impl RunMaker {
     fn send(&mut self, output: &mut dyn Output) -> Result<()> {
         self.runs += 1;
         let run = format!("run {} of {}", self.runs, self.worker.index);
-        self.unsorted.drain(self.most, &mut |batch| output.emit(0, tagged::tag(batch, &run)?))
+        let Rules { order, ranges, kept, .. } = &*self.rules;
+        // Only a lone worker can count the rows off.
+        if *kept == (0..usize::MAX) {
+            ranges.propose(order, &self.unsorted, self.worker.count)?;
+        }
+        self.unsorted.drain(self.most, &mut |batch| ranges.send(order, tagged::tag(batch, &run)?, output))
     }
 }
 
@@ -211,6 +225,14 @@ impl Operator for RunMaker {
     fn state_bytes(&self) -> usize {
         self.unsorted.bytes
     }
+
+    fn snapshot(&mut self, output: &mut dyn Output) -> Result<()> {
+        self.rules.ranges.snapshot(self.worker.count, output)
+    }
+
+    fn restore(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.rules.ranges.restore(&self.rules.order, batch, &mut self.restored, self.worker.count)
+    }
 }
 
 struct Merger {
@@ -219,6 +241,8 @@ struct Merger {
     sorter: Sorter,
     /// The sorter's number for each run, by its tag.
     runs: HashMap<String, usize>,
+    /// The snapshot that is being restored is of a worker whose range is now its own.
+    inherits: bool,
 }
 
 /// Counts rows in order, to tell which are kept.
@@ -267,7 +291,7 @@ impl Operator for Merger {
     fn advance(&mut self, progress: Progress, output: &mut dyn Output) -> Result<Progress> {
         self.runs.clear();
         if progress.has_ended() {
-            let mut tally = Tally::default();
+            let mut tally = Tally { given: (self.worker.index as u64) << PLACE_BITS, ..Tally::default() };
             self.sorter.drain(&mut |batch| output.emit(0, tally.cut(&self.rules, &batch)?))?;
         }
         Ok(progress)
@@ -278,10 +302,16 @@ impl Operator for Merger {
     }
 
     fn snapshot(&mut self, output: &mut dyn Output) -> Result<()> {
+        output.emit(0, tagged::single(WORKER, (self.worker.index, self.worker.count))?)?;
         self.sorter.save(&mut |batch| output.emit(0, batch))
     }
 
     fn restore(&mut self, batch: &RecordBatch) -> Result<()> {
-        if self.worker.index == 0 { self.sorter.push(batch) } else { Ok(()) }
+        if tagged::kind(batch) == WORKER {
+            let (index, count) = tagged::from_single(batch)?;
+            self.inherits = heir(Worker { index, count }, self.worker.count) == self.worker.index;
+            return Ok(());
+        }
+        if self.inherits { self.sorter.push(batch) } else { Ok(()) }
     }
 }

@@ -11,7 +11,7 @@ use penstock_plan::{BATCH_ROWS, Result};
 use super::narrow::assemble;
 use super::order::{Order, prefix, sorted_places};
 use super::pile::{Pile, Scratch, compact, weight};
-use crate::select::take_rows;
+use crate::select::{keep_rows, take_rows};
 
 /// Sorting takes a copy of the rows and their keys besides, so a run is this fraction of the budget.
 const RUNS_IN_BUDGET: usize = 3;
@@ -50,6 +50,17 @@ impl Unsorted {
 
     pub fn is_full(&self) -> bool {
         self.bytes > self.limit
+    }
+
+    /// The rows that cut its rows, of which it has some, into `parts` of about one size.
+    pub fn quantiles(&self, parts: usize) -> Result<RecordBatch> {
+        const SAMPLES_A_PART: usize = 512;
+        let stride = (self.rows / (SAMPLES_A_PART * parts)).max(1);
+        let sample = |batch| keep_rows(batch, |row| row % stride == 0);
+        let sample = self.batches.iter().map(sample).collect::<Result<Vec<_>>>()?;
+        let sample = concat_batches(sample[0].schema_ref(), &sample)?;
+        let places = sorted_places(&self.order.keys(&sample)?);
+        compact(&take_rows(&sample, &(1..parts).map(|part| places.value(part * places.len() / parts)).collect())?)
     }
 
     /// Gives the first `most` rows in order, in compact slices, and is left empty.

@@ -257,6 +257,14 @@ impl Store {
         expired
     }
 
+    /// The live rows whose marks are zero.
+    pub fn unmarked(&self) -> Vec<Place> {
+        let entries = self.chunks.iter().zip(0..).flat_map(|(chunk, number)| {
+            chunk.entries.iter().zip(0..).map(move |(entry, row)| (entry, Place { chunk: number, row }))
+        });
+        entries.filter(|(entry, _)| entry.is_live && entry.mark == 0).map(|(_, place)| place).collect()
+    }
+
     /// No live row's event time is before this.
     pub fn earliest(&self) -> Micros {
         self.chunks.iter().map(|chunk| chunk.earliest).min().unwrap_or(FOREVER)

@@ -3,6 +3,7 @@
 use penstock_expr::{Expr, Language};
 use penstock_io::nexmark::Nexmark;
 use penstock_io::program::{Pipe, PipeFormat, PipeOptions};
+use penstock_io::read::ReadContext;
 use penstock_operators::relational::{Over, Sort, SortKey};
 use penstock_plan::{Flow, Result, Shape, Transform, types};
 
@@ -33,7 +34,7 @@ pub const TYPES: &[TransformType] = &[
             optional("sort_by", "the fields by which rows are sent to workers and sorted first"),
             optional("schema", "a JSON schema of the rows that the program writes"),
         ]],
-        build: Build::Transform(pipe),
+        build: Build::Learner(pipe),
     },
     TransformType {
         name: "ReadFromNexmark",
@@ -67,7 +68,7 @@ fn sort(config: &Node, shape: &Shape) -> Result<Box<dyn Transform>> {
     Ok(Box::new(Sort::new(shape, order.collect(), 0, None)?))
 }
 
-fn pipe(config: &Node, shape: &Shape) -> Result<Box<dyn Transform>> {
+fn pipe(config: &Node, shape: &Shape, context: &ReadContext) -> Result<Box<dyn Transform>> {
     let formats = [("text", PipeFormat::Text), ("csv", PipeFormat::Csv), ("json", PipeFormat::Json)];
     let format = config.read("format", |node| node.choice("format", &formats))?.unwrap_or(PipeFormat::Text);
     let words = config
@@ -80,7 +81,7 @@ fn pipe(config: &Node, shape: &Shape) -> Result<Box<dyn Transform>> {
         schema: config.read("schema", schema)?,
         sort: config.read("sort_by", |names| shuffle(names, format, shape))?,
     };
-    Ok(Box::new(Pipe::new(shape, options)?))
+    Ok(Box::new(Pipe::new(shape, options, &context.learned)?))
 }
 
 /// The step that brings each key's rows to one worker, and sorts them by key.

@@ -8,7 +8,7 @@ use penstock_model::time::BEGINNING;
 use penstock_plan::{Budget, Error, Operator, Output, Progress, Result, Worker};
 
 use super::probe::{Probe, emit_lone, matched_so_far};
-use super::rules::Rules;
+use super::rules::{Census, Rules};
 use super::shape::Method;
 use super::table::{BYTES_A_ROW, Shelf, Table};
 use crate::keys::{keep_own, rows_by_part};
@@ -35,8 +35,7 @@ pub struct HashJoin {
     table: Option<Arc<Table>>,
     matched: Vec<bool>,
     build_has_ended: bool,
-    /// For `NOT IN`: whether the build side has any row, and any null.
-    seen: (bool, bool),
+    census: Census,
     /// Until the end.
     shelf: Option<Arc<Shelf>>,
     /// The earlier workers whose snapshots it has been given, as their numbers and how many they were.
@@ -66,15 +65,15 @@ impl HashJoin {
             table: None,
             matched: Vec::new(),
             build_has_ended: false,
-            seen: (false, false),
+            census: Census::default(),
             shelf: Some(shelf),
             restored_from: Vec::new(),
         }
     }
 
     fn wait(&mut self, side: usize, batch: &RecordBatch) -> Result<()> {
-        if side == self.build && self.rules.is_plain_not_in && batch.num_rows() > 0 {
-            self.seen = (true, self.seen.1 || batch.column(0).logical_null_count() > 0);
+        if side == self.build && self.rules.is_plain_not_in {
+            self.census.count(batch, 1);
         }
         self.piles[side].push(compact(batch)?);
         let (build, limit) = (&self.piles[self.build], self.scratch.limit());
@@ -84,12 +83,12 @@ impl HashJoin {
         if self.piles[1 - self.build].held_bytes > limit / 2 { self.piles[1 - self.build].spill() } else { Ok(()) }
     }
 
-    /// The rows of the probe side that a null does not rule out of `NOT IN`. Its key is their first column.
+    /// The rows of the probe side that a null does not rule out of `NOT IN`.
     fn admit(&self, batch: RecordBatch) -> Result<RecordBatch> {
-        match self.seen {
-            (_, true) => Ok(batch.slice(0, 0)),
-            (true, _) => keep_rows(&batch, |row| batch.column(0).is_valid(row)),
-            _ => Ok(batch),
+        if self.census.admits(true) {
+            Ok(batch)
+        } else {
+            keep_rows(&batch, |row| self.census.admits(batch.column(0).is_null(row)))
         }
     }
 
@@ -261,7 +260,9 @@ impl Operator for HashJoin {
             }
             // Every worker had the same copy, and rows that were on no key's worker go to one heir.
             _ if side == self.build => self.restored_from.len() == 1,
-            [.., (index, count)] => index * self.worker.count / count == self.worker.index,
+            [.., (index, count)] => {
+                crate::relational::heir(Worker { index, count }, self.worker.count) == self.worker.index
+            }
             [] => false,
         };
         if is_own { self.wait(side, batch) } else { Ok(()) }

@@ -8,6 +8,7 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::{FieldRef, Schema, SchemaRef, TimestampMicrosecondType};
 use penstock_expr::{Expr, Language};
 use penstock_plan::{Demand, Hidden, Result, Shape, Use, hidden};
+use serde::{Deserialize, Serialize};
 
 use super::shape::{Expiry, Method, by_window, is_plain_not_in, sets_time};
 use super::{Join, JoinKind, LEFT, RIGHT};
@@ -33,6 +34,26 @@ pub struct Side {
     pub matched: Option<usize>,
     /// The columns of a late row.
     pub late: Vec<usize>,
+}
+
+/// What a plain `NOT IN` knows of its right input as a whole. The key is the first column of either input.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Census {
+    rows: i64,
+    nulls: i64,
+}
+
+impl Census {
+    /// Counts rows that come, or with a `sign` of -1 that go.
+    pub fn count(&mut self, batch: &RecordBatch, sign: i64) {
+        self.rows += sign * batch.num_rows() as i64;
+        self.nulls += sign * batch.column(0).logical_null_count() as i64;
+    }
+
+    /// Whether a left row that has no match comes out, given whether its key is null.
+    pub fn admits(self, is_null: bool) -> bool {
+        self.rows == 0 || (self.nulls == 0 && !is_null)
+    }
 }
 
 /// Where a column of the output comes from.
@@ -70,7 +91,7 @@ impl Rules {
             [narrows[LEFT].compute(left, Use::Carried), narrows[RIGHT].compute(right, Use::Carried)]
         };
         let mut keys: Vec<[usize; 2]> = spec.keys.iter().map(compute).collect();
-        let is_plain_not_in = is_plain_not_in(inputs, spec) && matches!(method, Method::Hash { .. });
+        let is_plain_not_in = is_plain_not_in(inputs, spec) && !method.expires();
         let is_loose = spec.kind == JoinKind::LeftAntiNullAware && !is_plain_not_in && !keys.is_empty();
         let loose_key = is_loose.then(|| keys.remove(0));
         if by_window(inputs) {

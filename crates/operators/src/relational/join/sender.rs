@@ -49,6 +49,8 @@ impl Operator for Sender {
             Method::Hash { build, .. } if build != self.side => {
                 scatter(batch, keys, workers, &mut Detour { sender: self, output })
             }
+            // Each row depends on the whole of the right input.
+            Method::Symmetric(_) if self.rules.is_plain_not_in => output.emit(0, batch),
             _ => scatter(batch, keys, workers, output),
         })
     }

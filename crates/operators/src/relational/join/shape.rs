@@ -102,6 +102,8 @@ impl Method {
         // Rows that come out by themselves can't wait for the end of a stream.
         let can_build = |&side: &usize| tables[side] && (tables[1 - side] || !spec.kind.tracks(side));
         let is_keyless = (spec.keys.is_empty() || (is_null_aware && spec.keys.len() == 1)) && !by_window(inputs);
+        // `NOT IN` has to have all of its right input in one place.
+        let can_build = |side: &usize| can_build(side) && !(*side == LEFT && is_plain_not_in(inputs, spec));
         let cost = |&side: &usize| (is_keyless && spec.kind.tracks(side), spec.bytes[side].unwrap_or(1 << 32));
         if let Some(build) = [RIGHT, LEFT].into_iter().filter(can_build).min_by_key(cost) {
             let is_small = spec.bytes[build].is_some_and(|bytes| bytes <= BROADCAST_BYTES);

@@ -4,13 +4,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{Array, AsArray, RecordBatch};
 use penstock_model::Micros;
 use penstock_model::time::{BEGINNING, FOREVER};
 use penstock_plan::{BATCH_ROWS, Hidden, Operator, Output, Progress, Result, Shape, Worker};
 
 use super::probe::picked;
-use super::rules::{Columns, Rules, in_order};
+use super::rules::{Census, Columns, Rules, in_order};
 use super::shape::Expiry;
 use super::{LEFT, RIGHT};
 use crate::keys::{KeyId, NO_KEY};
@@ -20,6 +20,7 @@ use crate::select::keep_rows;
 use crate::tagged;
 
 const LINES: &str = "lines";
+const CENSUS: &str = "census";
 const SIDES: [&str; 2] = ["left", "right"];
 
 pub struct SymmetricJoin {
@@ -34,6 +35,9 @@ pub struct SymmetricJoin {
     inputs: [Progress; 2],
     /// For each side, a row whose deadline is before this is late.
     lines: [Micros; 2],
+    /// As it is, and as the output has it, which is as it was at the end of the last step.
+    census: Census,
+    shown_census: Census,
 }
 
 /// Rows of one side that come or go together.
@@ -57,6 +61,8 @@ impl SymmetricJoin {
             net,
             inputs: [Progress::START; 2],
             lines: [BEGINNING; 2],
+            census: Census::default(),
+            shown_census: Census::default(),
         }
     }
 
@@ -80,6 +86,42 @@ impl SymmetricJoin {
         if !self.rules.kind.shows(side, is_matched) {
             return Ok(());
         }
+        if self.shown_census.admits(true) {
+            return self.emit_places(side, places, is_matched, retracts, output);
+        }
+        let admitted = self.by_null_key(places, |is_null| self.shown_census.admits(is_null))?;
+        self.emit_places(side, &admitted, is_matched, retracts, output)
+    }
+
+    /// The left rows that pass a test of whether their key is null.
+    fn by_null_key(&self, places: &[Place], test: impl Fn(bool) -> bool) -> Result<Vec<Place>> {
+        let keys = self.stores[LEFT].gather(places)(0)?;
+        Ok((0..places.len()).filter(|&row| test(keys.is_null(row))).map(|row| places[row]).collect())
+    }
+
+    /// Brings `NOT IN` up to date, if its right input has gained or lost its only row or its only null.
+    fn show_census(&mut self, output: &mut dyn Output) -> Result<()> {
+        let (old, new) = (std::mem::replace(&mut self.shown_census, self.census), self.census);
+        if [true, false].into_iter().all(|is_null| old.admits(is_null) == new.admits(is_null)) {
+            return Ok(());
+        }
+        let lone = self.stores[LEFT].unmarked();
+        for retracts in [true, false] {
+            let changed =
+                self.by_null_key(&lone, |is_null| old.admits(is_null) == retracts && new.admits(is_null) != retracts)?;
+            self.emit_places(LEFT, &changed, false, retracts, output)?;
+        }
+        Ok(())
+    }
+
+    fn emit_places(
+        &mut self,
+        side: usize,
+        places: &[Place],
+        is_matched: bool,
+        retracts: bool,
+        output: &mut dyn Output,
+    ) -> Result<()> {
         for places in places.chunks(BATCH_ROWS) {
             let columns = self.stores[side].gather(places);
             let batch =
@@ -147,6 +189,9 @@ impl SymmetricJoin {
 
     /// Pairs rows with the kept rows of the other side, and gives how many matches each has.
     fn meet(&mut self, change: &Change<'_>, ids: &[KeyId], output: &mut dyn Output) -> Result<Vec<u32>> {
+        if change.side == RIGHT && self.rules.is_plain_not_in {
+            self.census.count(change.batch, if change.retracts { -1 } else { 1 });
+        }
         let most = if change.side == LEFT && self.is_by_presence() { 1 } else { usize::MAX };
         let (mut counts, mut rows, mut partners) = (vec![0; ids.len()], Vec::new(), Vec::new());
         for (row, &id) in ids.iter().enumerate() {
@@ -267,6 +312,7 @@ impl Operator for SymmetricJoin {
         for (side, batch) in std::mem::take(&mut self.retractions) {
             self.retract(side, &batch, output)?;
         }
+        self.show_census(output)?;
         let freed = self.move_lines(progress);
         for side in [LEFT, RIGHT] {
             let mut expired = self.stores[side].expire(freed[side]);
@@ -296,6 +342,9 @@ impl Operator for SymmetricJoin {
 
     fn snapshot(&mut self, output: &mut dyn Output) -> Result<()> {
         output.emit(0, tagged::single(LINES, self.lines)?)?;
+        if self.rules.is_plain_not_in && self.worker.index == 0 {
+            output.emit(0, tagged::single(CENSUS, self.census)?)?;
+        }
         self.stores
             .iter()
             .zip(SIDES)
@@ -304,7 +353,12 @@ impl Operator for SymmetricJoin {
 
     fn restore(&mut self, batch: &RecordBatch) -> Result<()> {
         match SIDES.iter().position(|side| *side == tagged::kind(batch)) {
+            _ if self.rules.is_plain_not_in && self.worker.index > 0 => Ok(()),
+            Some(side) if self.rules.is_plain_not_in => self.stores[side].restore(batch, Worker { index: 0, count: 1 }),
             Some(side) => self.stores[side].restore(batch, self.worker),
+            None if tagged::kind(batch) == CENSUS => {
+                tagged::from_single(batch).map(|census| (self.census, self.shown_census) = (census, census))
+            }
             None => tagged::from_single(batch).map(|lines| self.lines = lines),
         }
     }

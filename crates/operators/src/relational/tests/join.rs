@@ -101,8 +101,12 @@ impl Case {
 }
 
 fn check(seed: u64, flows: &[Flow], most: usize, steps: usize) {
+    check_case(seed, &Case::new(&mut Rng::with_seed(!seed)), flows, most, steps);
+}
+
+fn check_case(seed: u64, case: &Case, flows: &[Flow], most: usize, steps: usize) {
     let random = &mut Rng::with_seed(seed);
-    let (case, keys) = (Case::new(random), random.choice([1, 4, 40]).unwrap());
+    let keys = random.choice([1, 4, 40]).unwrap();
     let mut feeds = ["", "2"].map(|suffix| {
         let flow = *random.choice(flows).unwrap();
         let mut feed = Feed::new(suffix, flow, flow != Flow::Batch && random.bool(), keys);
@@ -145,6 +149,22 @@ fn a_join_of_batches_is_the_naive_one_however_it_is_spread_and_spilled() {
 #[test]
 fn a_join_of_streams_nets_out_to_the_naive_one() {
     (0..150).for_each(|seed| check(seed, &[Flow::Unbounded, Flow::Unbounded, Flow::Batch], 5, 6));
+}
+
+#[test]
+fn not_in_follows_nulls_that_come_and_go() {
+    for seed in 0..40 {
+        let case = Case {
+            kind: JoinKind::LeftAntiNullAware,
+            key: Some("K"),
+            nulls_equal: false,
+            has_condition: false,
+            is_bounded: false,
+            windows: WindowFn::Global,
+            bytes: [Some(1), None],
+        };
+        check_case(seed, &case, &[Flow::Unbounded, Flow::Unbounded, Flow::Batch], 3, 8);
+    }
 }
 
 #[test]

@@ -99,13 +99,15 @@ fn sorted(mut rows: Vec<Row>) -> Vec<Row> {
     rows
 }
 
+/// One worker's senders, and its receiver.
+type Halves = (Vec<Box<dyn Operator>>, Box<dyn Operator>);
+
 /// Runs a transform as the runtime would, and checks what holds of any output.
 struct Rig<'a> {
     plan: &'a dyn Fn() -> Box<dyn Transform>,
     budget: usize,
     shape: Shape,
-    /// For each worker, its senders and its receiver.
-    workers: Vec<(Vec<Box<dyn Operator>>, Box<dyn Operator>)>,
+    workers: Vec<Halves>,
     /// The output that stands, in the order that it came: the visible columns, and then the window's start.
     rows: Vec<Row>,
     late: usize,
@@ -150,24 +152,28 @@ impl<'a> Rig<'a> {
 
     /// Takes a checkpoint, and resumes it on so many workers.
     fn resume(&mut self, count: usize) {
-        let save = |(_, receiver): &mut (_, Box<dyn Operator>)| {
+        let save = |operator: &mut Box<dyn Operator>| {
             let mut batches = Vec::new();
-            receiver.snapshot(&mut batches).unwrap();
+            operator.snapshot(&mut batches).unwrap();
             let stored = |(_, batch): (usize, RecordBatch)| {
                 let mut bytes = Vec::new();
                 frames::write(&batch, &mut bytes).and_then(|()| frames::read(&mut &bytes[..])).unwrap()
             };
             batches.into_iter().map(stored).collect::<Vec<_>>()
         };
-        let files: Vec<_> = self.workers.iter_mut().map(save).collect();
+        let files: Vec<Vec<_>> = self
+            .workers
+            .iter_mut()
+            .map(|(senders, receiver)| senders.iter_mut().chain([receiver]).map(save).collect())
+            .collect();
         self.open(count);
-        for (index, (_, receiver)) in self.workers.iter_mut().enumerate() {
+        for (index, (senders, receiver)) in self.workers.iter_mut().enumerate() {
             let overlaps =
                 |old: &usize| old * count < (index + 1) * files.len() && index * files.len() < (old + 1) * count;
-            (0..files.len())
-                .filter(overlaps)
-                .flat_map(|old| &files[old])
-                .for_each(|batch| receiver.restore(batch).unwrap());
+            for (number, operator) in senders.iter_mut().chain([receiver]).enumerate() {
+                let batches = (0..files.len()).filter(overlaps).flat_map(|old| &files[old][number]);
+                batches.for_each(|batch| operator.restore(batch).unwrap());
+            }
         }
     }
 
