@@ -58,6 +58,28 @@ def requests_csv(folder: Path, rows: int) -> None:
     _write_partitions(folder, rows, _request_columns(rows), "csv", "FORMAT csv")
 
 
+def _with_visitors(folder: Path, rows: int, visitor: str) -> None:
+    """Requests, and a row for every two of them in `visitors`: too many to copy to each worker."""
+    requests = f"* REPLACE ({visitor} AS visitor) FROM (SELECT n, {_request_columns(rows)}"
+    for partition in range(PARTITIONS):
+        numbers = f"range({partition}, {max(rows, partition)}, {PARTITIONS}) AS numbers(n)"
+        file = quoted(folder / f"{partition}.csv")
+        sql(f"COPY (SELECT * EXCLUDE (n) FROM (SELECT {requests} FROM {numbers}))) TO {file}")
+    visitors = (
+        f"n AS visitor, 1940 + n % 70 AS born, md5(n::VARCHAR) AS token FROM range({rows // 2 + 1}) AS numbers(n)"
+    )
+    sql(f"COPY (SELECT {visitors}) TO {quoted(folder / 'visitors')} (FORMAT csv)")
+
+
+def even_visits(folder: Path, rows: int) -> None:
+    _with_visitors(folder, rows, f"floor({_uniform('who')} * {rows // 2})::BIGINT")
+
+
+def hot_visits(folder: Path, rows: int) -> None:
+    """Half of all requests are one visitor's."""
+    _with_visitors(folder, rows, f"if({_uniform('hot')} < 0.5, 7, floor({_uniform('who')} * {rows // 2})::BIGINT)")
+
+
 def requests_json(folder: Path, rows: int) -> None:
     _write_partitions(folder, rows, _request_columns(rows), "json", "FORMAT json")
 

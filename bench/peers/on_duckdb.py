@@ -46,6 +46,11 @@ QUERIES = {
     "table_totals": """
         SELECT page, count(*) AS requests, sum(sent)::BIGINT AS sent
         FROM read_parquet($input || '*/*.parquet') GROUP BY ALL""",
+    "sort": f"SELECT sent, visitor, page FROM {CSV} ORDER BY sent",
+    "large_join": f"""
+        SELECT born, count(*) AS requests, sum(sent)::BIGINT AS sent, max(token) AS token
+        FROM {CSV.replace("$input", "$input || '.csv'")} JOIN read_csv($input || 'visitors') USING (visitor)
+        GROUP BY born""",
     "flights": """
         SELECT origin, year, month, day, avg(dep_delay) AS delay FROM read_csv($input, nullstr = 'NA') GROUP BY ALL""",
 }
@@ -57,6 +62,9 @@ def main(job: str, source: str, output: str) -> None:
     database.execute("SET enable_progress_bar = false")
     # A file for each thread, as Penstock writes, spares it a lock.
     options = f"FORMAT {'parquet' if job == 'etl' else 'csv'}, PER_THREAD_OUTPUT"
+    if job == "sort":
+        database.execute("SET preserve_insertion_order = true")
+        options, output = "FORMAT csv", f"{output}/rows"
     database.execute(f"COPY ({QUERIES[job]}) TO $output ({options})", {"input": f"{source}/*", "output": output})
 
 

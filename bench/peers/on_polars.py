@@ -68,7 +68,17 @@ def table_totals(files: str) -> pl.LazyFrame:
     return pl.scan_delta(files.removesuffix("/*")).group_by("page").agg(**TOTALS)
 
 
-JOBS = {job.__name__: job for job in (etl, wordcount, fixed, sliding, sessions, table_totals)}
+def sort(files: str) -> pl.LazyFrame:
+    return pl.scan_csv(files, schema=TYPES).select("sent", "visitor", "page").sort("sent")
+
+
+def large_join(files: str) -> pl.LazyFrame:
+    visitors = pl.scan_csv(f"{files.removesuffix('*')}visitors")
+    joined = pl.scan_csv(f"{files}.csv", schema=TYPES).join(visitors, on="visitor")
+    return joined.group_by("born").agg(**TOTALS, token=pl.max("token"))
+
+
+JOBS = {job.__name__: job for job in (etl, wordcount, fixed, sliding, sessions, sort, large_join, table_totals)}
 
 
 def main(job: str, source: str, output: str) -> None:
@@ -78,7 +88,7 @@ def main(job: str, source: str, output: str) -> None:
     elif job == "etl":
         rows.sink_parquet(f"{output}/rows", compression="snappy", maintain_order=False)
     else:
-        rows.sink_csv(f"{output}/rows", maintain_order=False)
+        rows.sink_csv(f"{output}/rows", maintain_order=job == "sort")
 
 
 if __name__ == "__main__":
