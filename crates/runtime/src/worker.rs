@@ -62,8 +62,9 @@ pub fn run(shared: &Shared, allocator: Allocator, pauses: &Sender<Pause>) -> Res
         awaited: plan.reading_order(),
         is_draining: false,
     };
-    if run.is_scripted {
-        // A script has something for every step.
+    if run.is_scripted || (fault::stops_after_one_step() && first_step > 1) {
+        // A script has something for every step. And it takes a step to learn that a source has ended, so runs of one
+        // step each would wait for ever.
         run.awaited.iter_mut().for_each(BTreeSet::clear);
     }
     run.restore()?;
