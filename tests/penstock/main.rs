@@ -26,9 +26,12 @@ mod pipeline_tests;
 mod minio;
 mod recovery;
 mod reference;
+mod relational;
 mod rust_api;
 mod sandbox;
 mod scripts;
+mod sql;
+mod sql_streams;
 mod stores;
 mod streams;
 mod thresholds;
@@ -37,6 +40,8 @@ fn main() -> std::process::ExitCode {
     if std::env::var_os(rust_api::AS_PROGRAM).is_some() {
         return rust_api::program();
     }
+    // SAFETY: no thread has been started.
+    unsafe { sandbox::keep_off_the_cloud() };
     let suites = [
         cases::trials,
         cluster::trials,
@@ -51,8 +56,11 @@ fn main() -> std::process::ExitCode {
         pipeline_tests::trials,
         recovery::trials,
         reference::trials,
+        relational::trials,
         rust_api::trials,
         scripts::trials,
+        sql::trials,
+        sql_streams::trials,
         stores::trials,
         streams::trials,
         thresholds::trials,

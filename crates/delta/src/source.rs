@@ -119,6 +119,7 @@ impl DeltaSource {
         let flow = if context.streaming { Flow::Stream } else { Flow::Batch };
         let shape = Shape::of_source(schema::canonical(&state.columns.stored()?), flow, options.event_time.is_some());
         let event_time = options.event_time.map(|event_time| resolve(event_time, &shape)).transpose()?;
+        let shape = Shape { time_column: event_time.as_ref().map(|time| time.field.clone()), ..shape };
         let (location, fields) = (table.location.clone(), shape.fields.clone());
         let plan = ReadPlan { location, fields, event_time, demand: Demand::default(), flow };
         Ok(Self { table, state, shape, plan, board: Arc::default() })

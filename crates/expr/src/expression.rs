@@ -137,6 +137,16 @@ impl Expr {
         self.node.as_column().filter(|_| self.call.is_none())
     }
 
+    /// The column's name, if it is no more than a column, or one cast to a timestamp.
+    pub fn as_instant(&self) -> Option<&str> {
+        self.as_column().or(self.node.instant_of.as_deref().filter(|_| self.call.is_none()))
+    }
+
+    /// Whether it gives the event time of the rows of `shape`.
+    pub fn is_event_time(&self, shape: &Shape) -> bool {
+        shape.timed && shape.time_column.is_some() && self.as_instant() == shape.time_column.as_deref()
+    }
+
     /// Whether it can give two answers for one row, as `random()` and `now()` do.
     pub fn is_volatile(&self) -> bool {
         self.node.is_volatile() || self.call.as_ref().is_some_and(|call| call.is_volatile())

@@ -61,6 +61,8 @@ pub struct Node {
     data_type: DataType,
     effect: Effect,
     depth: usize,
+    /// The column that it reads as an instant, if that is all that it does.
+    pub instant_of: Option<Arc<str>>,
 }
 
 impl Node {
@@ -77,7 +79,7 @@ impl Node {
         let depth = children.iter().map(|child| child.depth).max().unwrap_or(0) + usize::from(!is_leaf);
         let is_constant =
             effect != Effect::Volatile && !is_leaf && children.iter().all(|child| child.as_literal().is_some());
-        let node = Self { operation: Arc::new(operation), data_type, effect, depth };
+        let node = Self { operation: Arc::new(operation), data_type, effect, depth, instant_of: None };
         // A constant that fails is left to fail when a row reaches it, which may be never.
         is_constant.then(|| node.constant().ok()).flatten().map_or(node, Self::literal)
     }

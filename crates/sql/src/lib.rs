@@ -6,7 +6,6 @@
 //! language's, and move a condition ahead of the one that guards it.
 
 mod bind;
-mod generated;
 mod lower;
 mod table_windows;
 mod text;

@@ -55,6 +55,7 @@ impl Text {
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
         while tokens.pop_if(|token| token.token == Token::SemiColon).is_some() {}
         check_size(&tokens).map_err(|error| self.blame(error))?;
+        forget_keywords_after_periods(&mut tokens);
         let is_explained = keyword(tokens.first()) == Keyword::EXPLAIN;
         tokens.drain(..usize::from(is_explained));
         self.check_is_query(&tokens)?;
@@ -144,6 +145,17 @@ impl Text {
 
 fn is_in_word(character: char) -> bool {
     character.is_alphanumeric() || character == '_'
+}
+
+/// The parser would take the `user` of `t.user` for a call.
+fn forget_keywords_after_periods(tokens: &mut [TokenWithSpan]) {
+    for index in 1..tokens.len() {
+        if let [TokenWithSpan { token: Token::Period, .. }, TokenWithSpan { token: Token::Word(word), .. }] =
+            &mut tokens[index - 1..=index]
+        {
+            word.keyword = Keyword::NoKeyword;
+        }
+    }
 }
 
 fn too_deep() -> Error {

@@ -77,7 +77,10 @@ fn convert(node: Node, to: &DataType, on_failure: OnFailure) -> Result<Node> {
     let is_widening = (from.is_signed_integer() && to == &DataType::Int64) || (from.is_numeric() && to.is_floating());
     let effect = if is_widening { Effect::Pure } else { Effect::Fallible };
     let target = to.clone();
-    Ok(node.map(to.clone(), effect, move |values| kernels::cast(values, &target, on_failure)))
+    let instant_of = node.as_column().filter(|_| *to == types::timestamp()).map(Into::into);
+    let mut converted = node.map(to.clone(), effect, move |values| kernels::cast(values, &target, on_failure));
+    converted.instant_of = instant_of;
+    Ok(converted)
 }
 
 /// The type that SQL spells as `spelling`, such as `DECIMAL(10,2)`.

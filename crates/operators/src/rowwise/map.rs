@@ -40,10 +40,11 @@ impl MapToFields {
         }
         let added = fields.iter().map(|(name, expr)| types::field(name, expr.data_type().clone()).into());
         let mut shape = input.with_fields(kept().cloned().chain(added).collect::<Fields>());
-        shape.time_column = input.time_column.as_ref().and_then(|time| {
-            let copy = || fields.iter().find(|(_, expr)| expr.as_column() == Some(time)).map(|(name, _)| name);
-            taken.get(time).copied().or_else(copy).cloned()
-        });
+        // A copy of the event time that has been made a timestamp is the one that later steps will use.
+        let copies = || fields.iter().filter(|(_, expr)| expr.is_event_time(input));
+        let cast = copies().find(|(_, expr)| expr.as_column().is_none()).map(|(name, _)| name);
+        let same = input.time_column.as_ref().filter(|time| taken.contains(time));
+        shape.time_column = cast.or(same).or_else(|| copies().next().map(|(name, _)| name)).cloned();
         let (kept, errors) = Default::default();
         Ok(Self { shape, description: describe(&fields, append), computed: fields, kept, errors })
     }

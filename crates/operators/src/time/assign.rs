@@ -45,7 +45,7 @@ impl AssignTimestamps {
             Flow::Stream => max_delay,
             Flow::Unbounded => max_delay.or(Some(0)),
         };
-        let time_column = timestamp.as_column().map(String::from);
+        let time_column = timestamp.as_instant().map(String::from);
         let output = Shape { timed: true, time_column, in_windows: false, in_panes: false, ..input.clone() };
         Ok(Self { timestamp, max_delay, output, wanted: Demand::default(), errors: ErrorOutput::default() })
     }

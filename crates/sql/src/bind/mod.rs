@@ -43,7 +43,9 @@ pub fn bind(query: &Query, plan: &mut Plan, catalog: &mut dyn Catalog) -> Result
                 SchemaError::FieldNotFound { field, valid_fields } => {
                     speller.respell(field, valid_fields, &tables.column_names(), &query.text)?
                 }
-                SchemaError::AmbiguousReference { field } => speller.take_as_merged(field, &query.text)?,
+                SchemaError::AmbiguousReference { field } => {
+                    speller.take_as_merged(&field.name, start(&error), &query.text)?
+                }
                 _ => return Err(explain(error, &query.text)),
             },
             _ => return Err(explain(error, &query.text)),
@@ -75,7 +77,7 @@ fn first_cause(error: &DataFusionError) -> &DataFusionError {
 }
 
 fn explain(error: DataFusionError, text: &Text) -> Error {
-    let span = error.diagnostic().and_then(|diagnostic| diagnostic.span);
+    let start = start(&error);
     let explained = match first_cause(&error) {
         DataFusionError::SchemaError(cause, _) => match &**cause {
             SchemaError::DuplicateQualifiedField { qualifier, .. } => {
@@ -87,10 +89,13 @@ fn explain(error: DataFusionError, text: &Text) -> Error {
         },
         cause => ungrouped(&cause.message()).unwrap_or_else(|| refusal(error)),
     };
-    match span {
-        Some(span) => text.point(explained, Location::new(span.start.line, span.start.column)),
-        None => explained,
-    }
+    start.into_iter().fold(explained, |error, start| text.point(error, start))
+}
+
+/// Where in the query an error starts, if DataFusion knows.
+fn start(error: &DataFusionError) -> Option<Location> {
+    let span = error.iter().next()?.diagnostic()?.span?;
+    Some(Location::new(span.start.line, span.start.column))
 }
 
 /// The commonest mistake, without DataFusion's list of every expression as it spells them.

@@ -61,6 +61,7 @@ impl VisitorMut for Preparer<'_, '_> {
             (query.fetch.as_ref().is_some_and(|fetch| fetch.with_ties), "TIES"),
             (query.fetch.as_ref().is_some_and(|fetch| fetch.percent), "PERCENT"),
         ]))?;
+        order_by_aliases(query);
         if let Some(fetch) = query.fetch.take() {
             let offset = match query.limit_clause.take() {
                 Some(LimitClause::LimitOffset { limit: None, offset, .. }) => offset,
@@ -220,6 +221,21 @@ impl Preparer<'_, '_> {
             list.args = vec![argument(one())];
         }
         Ok(())
+    }
+}
+
+/// In `SELECT sum(x) AS x ... ORDER BY sum(x)`, DataFusion would sum the sum. So such a key becomes its alias.
+fn order_by_aliases(query: &mut ast::Query) {
+    let (ast::SetExpr::Select(select), Some(order_by)) = (&*query.body, &mut query.order_by) else { return };
+    let ast::OrderByKind::Expressions(keys) = &mut order_by.kind else { return };
+    for key in keys.iter_mut().filter(|key| !matches!(key.expr, Sql::Identifier(_) | Sql::Value(_))) {
+        let alias = select.projection.iter().find_map(|item| match item {
+            SelectItem::ExprWithAlias { expr, alias } if *expr == key.expr => Some(alias.clone()),
+            _ => None,
+        });
+        if let Some(alias) = alias {
+            key.expr = Sql::Identifier(alias);
+        }
     }
 }
 

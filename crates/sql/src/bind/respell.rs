@@ -29,13 +29,13 @@ impl Speller {
     /// Mends `missing`, which is not among the columns `in_scope`, or else says what is wrong with it. `stored` are
     /// the columns of all tables.
     pub fn respell(&mut self, missing: &Column, in_scope: &[Column], stored: &[&str], text: &Text) -> Result<()> {
-        if missing.relation.as_ref().is_some_and(|table| table.table() == MERGED) {
-            return Err(ambiguous(missing, text));
-        }
         let span = missing.spans().first();
         let location = |at: datafusion_common::Location| Location::new(at.line, at.column);
         let range = span.map(|span| location(span.start)..location(span.end));
         let table = missing.relation.as_ref().map(|table| table.table());
+        if table == Some(MERGED) {
+            return Err(ambiguous(&missing.name, range.map(|range| range.start), text));
+        }
         let tables: BTreeSet<&str> =
             in_scope.iter().filter_map(|column| Some(column.relation.as_ref()?.table())).collect();
         let in_table = |column: &&Column| table.is_none() || column.relation == missing.relation;
@@ -72,12 +72,10 @@ impl Speller {
     }
 
     /// Outside a `SELECT` list, DataFusion finds a column that `USING` merged ambiguous. So such a name is tried as one.
-    pub fn take_as_merged(&mut self, column: &Column, text: &Text) -> Result<()> {
-        let start = column.spans().first().map(|span| Location::new(span.start.line, span.start.column));
-        let is_bare =
-            |at: &usize| word(&self.tokens[*at]) == Some(&column.name) && self.tokens[at - 1].token != Token::Period;
+    pub fn take_as_merged(&mut self, name: &str, start: Option<Location>, text: &Text) -> Result<()> {
+        let is_bare = |at: &usize| word(&self.tokens[*at]) == Some(name) && self.tokens[at - 1].token != Token::Period;
         let found = (1..self.tokens.len()).filter(is_bare).find(|at| Some(self.tokens[*at].span.start) == start);
-        let at = found.ok_or_else(|| ambiguous(column, text))?;
+        let at = found.ok_or_else(|| ambiguous(name, start, text))?;
         let table = [Token::make_word(MERGED, Some('"')), Token::Period];
         let span = self.tokens[at].span;
         self.tokens.splice(at..at, table.map(|token| TokenWithSpan::new(token, span)));
@@ -111,14 +109,10 @@ impl Speller {
     }
 }
 
-fn ambiguous(column: &Column, text: &Text) -> Error {
-    let error = Error::pipeline(format!("more than one column is named `{}`", column.name))
-        .with_help(format!("say which, as in `t.{}`, or rename one", column.name))
-        .about(&column.name);
-    column
-        .spans()
-        .iter()
-        .fold(error, |error, span| text.point(error, Location::new(span.start.line, span.start.column)))
+fn ambiguous(name: &str, start: Option<Location>, text: &Text) -> Error {
+    let error = Error::pipeline(format!("more than one column is named `{name}`"));
+    let error = error.with_help(format!("say which, as in `t.{name}`, or rename one")).about(name);
+    start.into_iter().fold(error, |error, start| text.point(error, start))
 }
 
 fn word(token: &TokenWithSpan) -> Option<&str> {

@@ -8,9 +8,9 @@ use datafusion_expr::TableSource;
 use datafusion_expr::logical_plan::builder::LogicalTableSource;
 use datafusion_sql::sqlparser::ast::{self, BinaryOperator, Expr as Sql, FunctionArg, FunctionArgExpr};
 use penstock_expr::{Expr, Language};
+use penstock_io::inline::Create;
 use penstock_plan::{Action, Collection, Error, Plan, Result, Shape, suggest};
 
-use crate::generated::Generated;
 use crate::{Catalog, Table};
 
 const FUNCTIONS: [&str; 8] =
@@ -107,7 +107,7 @@ fn reader(format: &str, arguments: &[FunctionArg]) -> Result<Table> {
 }
 
 /// `generate_series` includes its end, and `range` does not.
-fn series(function: &str, arguments: &[FunctionArg]) -> Result<Generated> {
+fn series(function: &str, arguments: &[FunctionArg]) -> Result<Create> {
     let misuse = || {
         Error::pipeline(format!("`{function}` takes a start, an end and a step other than 0, all constant integers"))
             .with_help(format!("for other values, write `UNNEST({function}(...))`"))
@@ -127,5 +127,5 @@ fn series(function: &str, arguments: &[FunctionArg]) -> Result<Generated> {
     };
     let reach = (i128::from(end) - i128::from(first)) * i128::from(step.signum()) - i128::from(function == "range");
     let count = if reach < 0 { 0 } else { reach / i128::from(step).abs() + 1 };
-    Ok(Generated::series(first, step, u64::try_from(count).unwrap_or(u64::MAX)))
+    Ok(Create::series(first, step, u64::try_from(count).unwrap_or(u64::MAX)))
 }

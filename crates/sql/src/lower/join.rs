@@ -70,6 +70,9 @@ fn linear(tree: &Logical, inputs: [&Shape; 2]) -> Option<[i128; 3]> {
             (!is_date).then_some([i128::from(side == 0), i128::from(side == 1), 0])
         }
         Logical::Cast(cast) if *cast.field.data_type() == types::timestamp() => linear(&cast.expr, inputs),
+        Logical::ScalarFunction(call) if call.name() == "to_timestamp" && call.args.len() == 1 => {
+            linear(&call.args[0], inputs)
+        }
         Logical::BinaryExpr(BinaryExpr { left, op: op @ (Operator::Plus | Operator::Minus), right }) => {
             let (left, right) = (linear(left, inputs)?, linear(right, inputs)?);
             Some(std::array::from_fn(|part| {

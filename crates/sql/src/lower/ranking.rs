@@ -1,6 +1,6 @@
 //! What depends on an order: `ORDER BY`, `LIMIT`, `DISTINCT ON` and window functions.
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, IntervalUnit};
 use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::expr::{NullTreatment, WindowFunction};
 use datafusion_expr::{
@@ -229,32 +229,49 @@ impl Lowering<'_> {
         self.stay_if_keyed_by_window(relation, &keys.iter().filter_map(as_field).cloned().collect::<Vec<_>>())?;
         let keys = keys.iter().map(|key| self.compile(relation, key)).collect::<Result<_>>()?;
         let mut order = self.sort_keys(relation, order)?;
-        // In event-time order, the watermark says when a row's result is final.
-        let shape = self.shape(relation);
-        if let Some(first) = order.first_mut().filter(|_| shape.flow != Flow::Batch && shape.timed)
-            && first.expr.as_column().is_some_and(|column| shape.time_column.as_deref() == Some(column))
-        {
-            if first.expr.data_type().is_numeric() {
-                calls.iter_mut().for_each(|call| count_in_seconds(&mut call.frame));
+        if let Some(first) = order.first_mut() {
+            // In event-time order, the watermark says when a row's result is final.
+            let shape = self.shape(relation);
+            let in_event_time = shape.flow != Flow::Batch && first.expr.is_event_time(shape);
+            for call in calls.iter_mut().filter(|call| call.frame.units == WindowFrameUnits::Range) {
+                type_bound(&mut call.frame.start_bound, &mut first.expr, in_event_time)?;
+                type_bound(&mut call.frame.end_bound, &mut first.expr, in_event_time)?;
             }
-            first.expr = Expr::column(&types::field(Hidden::Time.name(), types::timestamp()));
+            if in_event_time {
+                first.expr = Expr::column(&types::field(Hidden::Time.name(), types::timestamp()));
+            }
         }
         let over = Over::new(self.shape(relation), keys, order, calls, keep_first);
         self.then(relation, "Over", over.map_err(|error| error.about("OVER"))?)
     }
 }
 
-/// Restates a `RANGE` over epoch seconds as one over instants.
-fn count_in_seconds(frame: &mut WindowFrame) {
-    for bound in [&mut frame.start_bound, &mut frame.end_bound] {
-        if let WindowFrameBound::Preceding(ScalarValue::Utf8(Some(length)))
-        | WindowFrameBound::Following(ScalarValue::Utf8(Some(length))) = bound
-            && frame.units == WindowFrameUnits::Range
-            && length.parse::<f64>().is_ok()
-        {
-            length.push_str(" seconds");
-        }
+/// The planner leaves the distance in a `RANGE` as text. This gives it the type that goes with the key of the order,
+/// and reads a key that is text as a time or a number. Against event time, a number counts seconds.
+fn type_bound(bound: &mut WindowFrameBound, key: &mut Expr, in_event_time: bool) -> Result<()> {
+    let (WindowFrameBound::Preceding(distance) | WindowFrameBound::Following(distance)) = bound else { return Ok(()) };
+    let ScalarValue::Utf8(Some(text)) = distance.clone() else { return Ok(()) };
+    let is_number = text.parse::<f64>().is_ok();
+    if [types::TEXT, types::ANY].contains(key.data_type()) {
+        *key = key.cast(&if is_number { DataType::Float64 } else { types::timestamp() })?;
     }
+    let interval =
+        |text: String| ScalarValue::try_from_string(text, &DataType::Interval(IntervalUnit::MonthDayNano)).ok();
+    let typed = match key.data_type() {
+        numeric if numeric.is_numeric() && is_number && in_event_time => interval(format!("{text} seconds")),
+        numeric if numeric.is_numeric() && is_number => ScalarValue::try_from_string(text.clone(), numeric).ok(),
+        DataType::Timestamp(..) | DataType::Date32 if !is_number => interval(text.clone()),
+        _ => None,
+    };
+    *distance = typed.ok_or_else(|| {
+        Error::pipeline(format!(
+            "`{text}` is no distance between values of `{key}`, which is {}",
+            types::name(key.data_type())
+        ))
+        .with_help("give a number for numbers, and an `INTERVAL` for times")
+        .about("RANGE")
+    })?;
+    Ok(())
 }
 
 /// Whether a node's rows come in an order that the query asked for.

@@ -6,6 +6,7 @@ use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::utils::conjunction;
 use datafusion_expr::{Expr as Logical, LogicalPlan, Projection, Unnest, Values, ident, lit};
 use penstock_expr::Expr;
+use penstock_io::inline::Create;
 use penstock_operators::rowwise::{Explode, Filter};
 use penstock_plan::{Action, Collection, Result, Shape, hidden};
 
@@ -13,7 +14,6 @@ use super::estimate::{Size, selectivity};
 use super::{Lowering, Relation, conditions};
 use crate::Refused;
 use crate::bind::call;
-use crate::generated::Generated;
 
 /// The value of an expression that reads no column.
 pub fn constant(tree: &Logical) -> Result<ScalarValue> {
@@ -28,7 +28,7 @@ impl Lowering<'_> {
     }
 
     fn listed(&mut self, rows: RecordBatch) -> Result<Relation> {
-        let rows = self.add("Values", Action::Source(Box::new(Generated::listed(rows))), Vec::new())?;
+        let rows = self.add("Values", Action::Source(Box::new(Create::listed(rows))), Vec::new())?;
         Ok(self.scan(rows))
     }
 

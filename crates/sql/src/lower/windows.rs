@@ -15,7 +15,7 @@ use penstock_operators::relational::JoinKind;
 use penstock_operators::time::{AssignTimestamps, ExtractWindowingInfo, WindowInto};
 use penstock_plan::{Error, Flow, Result, types};
 
-use super::relation::{as_field, rewrite};
+use super::relation::rewrite;
 use super::{Lowering, Relation, rows};
 use crate::bind::window_bound;
 
@@ -138,14 +138,14 @@ impl Lowering<'_> {
         let time = arguments[0].clone();
         self.leave_windows(relation)?;
         let keys = self.fields_for(relation, keys.iter().map(|key| ("key", key.clone())).collect())?;
+        let timestamp = self.compile(relation, &time)?;
         let shape = self.shape(relation);
         let mut windowing = Windowing { windows, ..Windowing::default() };
-        if !shape.timed || as_field(&time).is_none_or(|field| shape.time_column.as_ref() != Some(field)) {
+        if !timestamp.is_event_time(shape) {
             // No watermark speaks of this time. Input that ends is waited for; other windows stay open for good.
             if shape.flow == Flow::Unbounded {
                 windowing = Windowing { windows, allowed_lateness: FOREVER, ..continuous() };
             }
-            let timestamp = self.compile(relation, &time)?;
             self.then(relation, "AssignTimestamps", AssignTimestamps::new(self.shape(relation), timestamp, None)?)?;
         }
         self.window_into(relation, windowing)?;

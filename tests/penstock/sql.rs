@@ -1,0 +1,146 @@
+//! `penstock sql`, and the plans that queries get.
+
+use std::io::Write;
+
+use crate::sandbox::{Outcome, Running, Sandbox};
+
+trials![
+    rows_come_in_order_and_nothing_else_is_said,
+    a_format_is_told_by_extension_folder_or_function,
+    standard_input_is_csv_or_json,
+    a_stream_on_standard_input_is_answered_as_it_comes,
+    a_table_is_aligned_and_shows_control_characters_as_text,
+    a_mistake_is_pointed_at,
+    a_file_and_a_cte_are_each_computed_once,
+    joins_are_ordered_so_that_each_has_a_key,
+    explain_marks_state_that_grows_without_bound,
+    a_query_past_the_limits_is_refused,
+];
+
+fn with_clicks() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("clicks/1.csv", "user,day\nu1,2026-03-02\nu2,2026-03-03\n");
+    sandbox.write("clicks/2.csv", "user,day\nu1,2026-03-04\n");
+    sandbox
+}
+
+/// Standard output as it was printed.
+fn printed(sandbox: &Sandbox, arguments: &[&str]) -> String {
+    let output = sandbox.command(&[&["sql"], arguments].concat()).output().unwrap();
+    assert_eq!((output.status.code(), String::from_utf8_lossy(&output.stderr)), (Some(0), "".into()));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn piped(input: &str, query: &str) -> Outcome {
+    let sandbox = Sandbox::new();
+    let mut running = Running::start(&mut sandbox.command(&["sql", query]));
+    running.feed(input);
+    running.finish()
+}
+
+fn rows_come_in_order_and_nothing_else_is_said() {
+    let query = "SELECT day + 1, user = 'u1' AS first FROM 'clicks/*.csv' ORDER BY day DESC";
+    let rows = "day + 1,first\n2026-03-05,true\n2026-03-04,false\n2026-03-03,true\n";
+    assert_eq!(printed(&with_clicks(), &[query, "--workers", "3"]), rows);
+    let many = printed(&Sandbox::new(), &["SELECT value FROM range(30000) ORDER BY -value", "--workers", "3"]);
+    assert!(many.lines().skip(1).map(|line| line.parse::<i32>().unwrap()).eq((0..30000).rev()));
+}
+
+fn a_format_is_told_by_extension_folder_or_function() {
+    let sandbox = with_clicks();
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    packed.write_all(b"{\"user\": \"u9\"}\n").unwrap();
+    sandbox.write("out.json-00000-of-00001.gz", packed.finish().unwrap());
+    sandbox.write("bare", "u7 1\nu8 2\n");
+    let greatest =
+        |table: &str| printed(&sandbox, &[&format!("SELECT max(user) AS m FROM {table}"), "--format", "json"]);
+    assert_eq!(greatest("clicks"), "{\"m\":\"u2\"}\n");
+    assert_eq!(greatest("'out.json*'"), "{\"m\":\"u9\"}\n");
+    assert_eq!(greatest("read_csv('bare', delimiter = ' ', names = 'user, n')"), "{\"m\":\"u8\"}\n");
+    sandbox.call(&["sql", "SELECT * FROM 'bare'"]).ends(2, &["does not tell its format", "read_csv"]);
+}
+
+fn standard_input_is_csv_or_json() {
+    for input in ["n\n1\n2\n", "{\"n\": 1}\n{\"n\": 2}\n"] {
+        let query = "SELECT sum(a.n * b.n) AS total FROM stdin a, stdin b";
+        assert_eq!(piped(input, query).succeeds().lines, ["9", "total"]);
+    }
+}
+
+fn a_stream_on_standard_input_is_answered_as_it_comes() {
+    let sandbox = Sandbox::new();
+    let query = "SELECT k, count(*) AS n FROM stdin GROUP BY k";
+    let mut running = Running::start(&mut sandbox.command(&["sql", "--streaming", query]));
+    running.feed("{\"k\": \"a\"}\n");
+    assert_eq!([running.next_line(), running.next_line()], ["k,n,retraction", "a,1,false"]);
+    running.feed("{\"k\": \"a\"}\n");
+    assert_eq!([running.next_line(), running.next_line()], ["a,1,true", "a,2,false"]);
+    assert!(running.finish().succeeds().lines.is_empty());
+}
+
+fn a_table_is_aligned_and_shows_control_characters_as_text() {
+    let query = "SELECT * FROM (VALUES (5, '水'), (10, 'a' || chr(10)), (NULL, NULL)) AS t (n, text) ORDER BY n";
+    let table = [
+        "┌──────┬──────┐",
+        "│    n │ text │",
+        "├──────┼──────┤",
+        "│    5 │ 水   │",
+        "│   10 │ a\\n  │",
+        "│ NULL │ NULL │",
+        "└──────┴──────┘",
+        "3 rows\n",
+    ];
+    assert_eq!(printed(&Sandbox::new(), &[query, "--format", "table"]), table.join("\n"));
+}
+
+fn a_mistake_is_pointed_at() {
+    let mistakes: [(&str, &[&str]); 8] = [
+        ("SELECT day, usr FROM clicks", &["query:1:13", "did you mean `user`?"]),
+        ("SELECT cuont(*) FROM clicks", &["query:1:8", "did you mean `count`?"]),
+        ("SELECT day\nFROM clicks WHERE ) ", &["query:2:19", "not valid SQL"]),
+        ("SELECT day, count(*) FROM clicks", &["query:1:8", "neither in the `GROUP BY`"]),
+        ("SELECT day FROM clicks a, clicks b", &["query:1:8", "more than one column is named `day`"]),
+        ("SELECT 1 FROM 'none.csv'", &["query:1:16", "no file matches none.csv"]),
+        ("SELECT 1 FROM clicks TABLESAMPLE (10 PERCENT)", &["query:1:22", "not supported"]),
+        ("WITH RECURSIVE t AS (SELECT 1) SELECT * FROM t", &["`RECURSIVE` is not supported"]),
+    ];
+    for (query, words) in mistakes {
+        with_clicks().call(&["sql", query]).ends(2, words);
+    }
+}
+
+fn a_file_and_a_cte_are_each_computed_once() {
+    let query =
+        "EXPLAIN WITH t AS (SELECT user, count(*) AS n FROM clicks GROUP BY user) SELECT * FROM t a, t b, clicks";
+    let plan = printed(&with_clicks(), &[query]);
+    assert_eq!([plan.matches("read CSV").count(), plan.matches("for each user").count()], [1, 1], "{plan}");
+}
+
+fn joins_are_ordered_so_that_each_has_a_key() {
+    let query = "EXPLAIN SELECT 1 FROM clicks a, clicks b, clicks c WHERE a.user = c.user AND (b.day = c.day AND \
+        a.user = 'u1' OR b.day = c.day AND a.user = 'u2')";
+    let plan = printed(&with_clicks(), &[query]);
+    assert_eq!([plan.matches("inner join").count(), plan.matches("inner join on").count()], [2, 2], "{plan}");
+}
+
+fn explain_marks_state_that_grows_without_bound() {
+    let source = "{type: TestStream, config: {timestamp: ts, events: [{rows: [{k: 1, ts: 1}]}]}}";
+    for (keys, grows) in [("k", true), ("k, TUMBLE(ts, INTERVAL '1' HOUR)", false)] {
+        let sql = format!("{{type: Sql, config: {{query: \"SELECT count(*) FROM PCOLLECTION GROUP BY {keys}\"}}}}");
+        let plan = Sandbox::with_chain(&[source, &sql]).call(&["explain", "pipeline.yaml"]).succeeds().lines;
+        assert_eq!(plan.iter().any(|line| line.contains("grows without bound")), grows, "{plan:?}");
+    }
+}
+
+fn a_query_past_the_limits_is_refused() {
+    let doubling: String = (0..40).map(|n| format!(", t{} AS (SELECT a.n FROM t{n} a, t{n} b)", n + 1)).collect();
+    for query in [
+        format!("SELECT {}1{}", "(".repeat(5000), ")".repeat(5000)),
+        format!("SELECT 1{}", " + 1".repeat(15000)),
+        format!("SELECT {}true", "NOT ".repeat(15000)),
+        format!("SELECT 1{}", " UNION SELECT 1".repeat(5000)),
+        format!("WITH t0 AS (SELECT 1 AS n){doubling} SELECT * FROM t40"),
+    ] {
+        Sandbox::new().call(&["sql", &query]).ends(2, &["too big"]);
+    }
+}
