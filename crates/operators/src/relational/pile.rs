@@ -13,8 +13,6 @@ use penstock_values::frames;
 use super::narrow::assemble;
 use crate::spill::disk_error;
 
-/// How many frames fit in the budget: a merge holds one of each run.
-const FRAMES_IN_BUDGET: usize = 128;
 const MAX_FRAME_BYTES: usize = 1 << 20;
 
 /// The same rows, holding on to no text but their own.
@@ -35,18 +33,19 @@ pub fn weight(batch: &RecordBatch) -> usize {
 /// A budget, and a file with no name that is made when first needed.
 pub struct Scratch {
     budget: Budget,
+    frames_in_budget: usize,
     file: OnceCell<File>,
 }
 
 impl Scratch {
-    pub fn new(budget: Option<&Budget>) -> Rc<Self> {
+    pub fn new(budget: Option<&Budget>, frames_in_budget: usize) -> Rc<Self> {
         let unlimited = || Budget { bytes: usize::MAX, scratch: std::env::temp_dir() };
-        Rc::new(Self { budget: budget.cloned().unwrap_or_else(unlimited), file: OnceCell::new() })
+        Rc::new(Self { budget: budget.cloned().unwrap_or_else(unlimited), frames_in_budget, file: OnceCell::new() })
     }
 
     /// The same budget with another file, whose space is given back separately.
     pub fn fresh(&self) -> Rc<Self> {
-        Self::new(Some(&self.budget))
+        Self::new(Some(&self.budget), self.frames_in_budget)
     }
 
     /// The memory that may be used.
@@ -101,7 +100,7 @@ impl Pile {
 
     /// Writes out what is in memory, in frames of about one size.
     pub fn spill(&mut self) -> Result<()> {
-        let frame_bytes = (self.scratch.limit() / FRAMES_IN_BUDGET).clamp(1 << 12, MAX_FRAME_BYTES);
+        let frame_bytes = (self.scratch.limit() / self.scratch.frames_in_budget).clamp(1 << 12, MAX_FRAME_BYTES);
         let mut held = std::mem::take(&mut self.held).into_iter().peekable();
         self.held_bytes = 0;
         while held.peek().is_some() {

@@ -14,7 +14,6 @@ use penstock_plan::{
 
 use super::narrow::{Narrow, check_windows, is_windowed, wanted_fields};
 use super::order::{Order, SortKey, ascending, list};
-use super::pile::Scratch;
 use super::ranges::Ranges;
 use super::sorter::{Sorter, Unsorted};
 use super::{Over, heir, not_pruned};
@@ -144,7 +143,7 @@ impl Transform for BatchSort {
 
     fn open(&self, worker: Worker) -> Result<Box<dyn Operator>> {
         let rules = self.rules.clone().ok_or_else(not_pruned)?;
-        let sorter = Sorter::new(rules.order.clone(), Scratch::new(self.budget.as_ref()));
+        let sorter = Sorter::new(rules.order.clone(), self.budget.as_ref());
         Ok(Box::new(Merger { rules, worker, sorter, runs: HashMap::new(), inherits: false }))
     }
 

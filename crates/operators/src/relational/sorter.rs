@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, RecordBatch};
 use arrow::compute::{concat_batches, interleave};
 use arrow::row::Rows;
-use penstock_plan::{BATCH_ROWS, Result};
+use penstock_plan::{BATCH_ROWS, Budget, Result};
 
 use super::narrow::assemble;
 use super::order::{Order, prefix, sorted_places};
@@ -21,6 +21,8 @@ const MAX_RUN_BYTES: usize = 64 << 20;
 const BYTES_A_ROW: usize = 28;
 /// The most runs on disk that are merged at once.
 const FAN_IN: usize = 48;
+/// A merge holds a frame or two of each run, and their keys.
+const FRAMES_IN_BUDGET: usize = 128;
 
 pub type Each<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
 
@@ -86,7 +88,8 @@ pub struct Sorter {
 }
 
 impl Sorter {
-    pub fn new(order: Arc<Order>, scratch: Rc<Scratch>) -> Self {
+    pub fn new(order: Arc<Order>, budget: Option<&Budget>) -> Self {
+        let scratch = Scratch::new(budget, FRAMES_IN_BUDGET);
         Self { unsorted: Unsorted::new(order, scratch.limit()), scratch, runs: Vec::new(), held_bytes: 0 }
     }
 

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use arrow::array::{Array, BooleanArray, RecordBatch};
+use arrow::compute::concat_batches;
 use penstock_model::time::BEGINNING;
 use penstock_plan::{Budget, Error, Operator, Output, Progress, Result, Worker};
 
@@ -17,6 +18,8 @@ use crate::relational::pile::{Pile, Scratch, compact, weight};
 use crate::select::{keep_rows, take_rows};
 use crate::tagged;
 
+/// Only one frame is read at a time, so they can be large.
+const FRAMES_IN_BUDGET: usize = 8;
 const MAX_PARTS: usize = 64;
 const MAX_LEVEL: u32 = 6;
 
@@ -46,13 +49,29 @@ fn table_bytes(pile: &Pile) -> usize {
     pile.bytes + BYTES_A_ROW * pile.rows
 }
 
+/// The next batches, until they are past `limit` with so many more bytes for each row.
+fn next_block(
+    batches: &mut impl Iterator<Item = Result<RecordBatch>>,
+    limit: usize,
+    bytes_a_row: usize,
+) -> Result<Vec<RecordBatch>> {
+    let (mut block, mut bytes) = (Vec::new(), 0);
+    while bytes <= limit
+        && let Some(batch) = batches.next().transpose()?
+    {
+        bytes += weight(&batch) + bytes_a_row * batch.num_rows();
+        block.push(batch);
+    }
+    Ok(block)
+}
+
 impl HashJoin {
     pub fn new(rules: Arc<Rules>, worker: Worker, budget: Option<&Budget>, shelf: Arc<Shelf>) -> Self {
         let (build, broadcast, streams) = match rules.method {
             Method::Hash { build, broadcast, streams } => (build, broadcast, streams),
             Method::Symmetric(_) => Default::default(),
         };
-        let scratch = Scratch::new(budget);
+        let scratch = Scratch::new(budget, FRAMES_IN_BUDGET);
         shelf.enter();
         Self {
             piles: [Pile::new(&scratch), Pile::new(&scratch.fresh())],
@@ -138,17 +157,18 @@ impl HashJoin {
     fn split(&self, side: usize, pile: Pile, level: u32, count: usize) -> Result<Vec<Pile>> {
         let scratch = self.scratch.fresh();
         let mut parts: Vec<Pile> = (0..count).map(|_| Pile::new(&scratch)).collect();
-        for batch in pile.drain() {
-            let batch = batch?;
-            let shares = rows_by_part(&self.rules.sides[side].layout.keyer.keys(&batch)?, level, count);
-            for (part, rows) in parts.iter_mut().zip(shares).filter(|(_, rows)| !rows.is_empty()) {
-                part.push(compact(&take_rows(&batch, &rows.into())?)?);
-            }
-            if parts.iter().map(|part| part.held_bytes).sum::<usize>() > scratch.limit() / 2 {
-                parts.iter_mut().try_for_each(Pile::spill)?;
+        let mut batches = pile.drain().peekable();
+        // Frames are joined first, or each part's share of one would be a few rows.
+        while batches.peek().is_some() {
+            let block = next_block(&mut batches, scratch.limit() / 3, 0)?;
+            let rows = concat_batches(block[0].schema_ref(), &block)?;
+            drop(block);
+            let shares = rows_by_part(&self.rules.sides[side].layout.keyer.keys(&rows)?, level, count);
+            for (part, share) in parts.iter_mut().zip(shares).filter(|(_, share)| !share.is_empty()) {
+                part.push(compact(&take_rows(&rows, &share.into())?)?);
+                part.spill()?;
             }
         }
-        parts.iter_mut().try_for_each(Pile::spill)?;
         Ok(parts)
     }
 
@@ -157,11 +177,7 @@ impl HashJoin {
         let (rules, mut batches) = (&*self.rules, build.drain().peekable());
         let mut probe_matched: Vec<Vec<bool>> = Vec::new();
         loop {
-            let (mut block, mut bytes) = (Vec::new(), 0);
-            while let Some(batch) = batches.next_if(|_| bytes <= self.scratch.limit()).transpose()? {
-                bytes += weight(&batch) + BYTES_A_ROW * batch.num_rows();
-                block.push(batch);
-            }
+            let block = next_block(&mut batches, self.scratch.limit(), BYTES_A_ROW)?;
             let (table, is_last) = (&Table::new(&rules.sides[self.build].layout, block)?, batches.peek().is_none());
             let table_matched = &mut matched_so_far(rules, self.build, table);
             for (number, batch) in probe.iter().enumerate() {

@@ -9,7 +9,7 @@ use penstock_plan::{Budget, Operator, Output, Progress, Result, Worker};
 use super::Rules;
 use super::frames::runs;
 use crate::keys::keep_own;
-use crate::relational::pile::{Scratch, compact};
+use crate::relational::pile::compact;
 use crate::relational::sorter::Sorter;
 
 pub struct BatchOver {
@@ -20,7 +20,7 @@ pub struct BatchOver {
 
 impl BatchOver {
     pub fn new(rules: Arc<Rules>, worker: Worker, budget: Option<&Budget>) -> Self {
-        Self { sorter: Sorter::new(rules.order.clone(), Scratch::new(budget)), rules, worker }
+        Self { sorter: Sorter::new(rules.order.clone(), budget), rules, worker }
     }
 }
 

@@ -16,7 +16,6 @@ use super::Rules;
 use crate::keys::KeyId;
 use crate::relational::net::Net;
 use crate::relational::order::sorted_places;
-use crate::relational::pile::Scratch;
 use crate::relational::sorter::Sorter;
 use crate::relational::store::{Place, Store, window_line};
 use crate::select::keep_rows;
@@ -116,7 +115,7 @@ impl Revising {
     fn close(&mut self, output: &mut dyn Output) -> Result<()> {
         let expired = self.store.expire(self.line);
         if self.waits_for_close {
-            let mut sorter = Sorter::new(self.rules.order.clone(), Scratch::new(None));
+            let mut sorter = Sorter::new(self.rules.order.clone(), None);
             expired.chunks(BATCH_ROWS).try_for_each(|places| sorter.push(&self.store.rows(places)?))?;
             self.rules.finish(&mut sorter, output)?;
         }
