@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use crate::sandbox::{PRINT_JSON, Running, Sandbox, wait_until};
 
 trials![
+    a_store_that_refuses_is_quoted,
     a_malformed_record_leaves_the_earlier_output_whole,
     an_unwritable_folder_is_named,
     a_full_disk_leaves_the_earlier_output_whole,
@@ -136,4 +137,12 @@ fn an_interrupted_batch_job_leaves_no_output() {
     running.signal(libc::SIGINT);
     running.wait().ends(1, &["stopped"]);
     assert_eq!(sandbox.files("out/**/*"), [""; 0]);
+}
+
+fn a_store_that_refuses_is_quoted() {
+    for scheme in ["s3", "gs"] {
+        let write = format!("{{type: WriteToJson, config: {{path: '{scheme}://bucket/rows'}}}}");
+        let sandbox = Sandbox::with_chain(&["{type: Create, config: {elements: [{a: 1}]}}", &write]);
+        sandbox.run(&[]).ends(1, &["http://127.0.0.1:", crate::sandbox::NO_CLOUD]);
+    }
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, Weak};
 use libtest_mimic::Trial;
 use tempfile::TempDir;
 
-use crate::sandbox::{sorted, wait_until};
+use crate::sandbox::{cloud_variables, sorted, wait_until};
 
 const PROGRAM: &str = "PENSTOCK_TEST_MINIO";
 const USER: &str = "penstock";
@@ -93,22 +93,7 @@ impl Bucket {
 
     /// The variables that send `s3://` and `gs://` URLs to this server, with fixed credentials.
     pub fn variables(&self) -> Vec<(&'static str, String)> {
-        let endpoint = self.server.endpoint.as_str();
-        let account = serde_json::json!({
-            "gcs_base_url": endpoint, "disable_oauth": true, "client_email": "", "private_key": "", "private_key_id": ""
-        });
-        let variables = [
-            ("AWS_ENDPOINT_URL", endpoint),
-            ("AWS_ALLOW_HTTP", "true"),
-            ("AWS_REGION", "us-east-1"),
-            ("AWS_ACCESS_KEY_ID", USER),
-            ("AWS_SECRET_ACCESS_KEY", PASSWORD),
-            ("AWS_EC2_METADATA_DISABLED", "true"),
-            ("GOOGLE_SERVICE_ACCOUNT_KEY", &account.to_string()),
-            ("GOOGLE_SKIP_SIGNATURE", "true"),
-            ("NO_PROXY", "127.0.0.1"),
-        ];
-        variables.into_iter().map(|(name, value)| (name, value.into())).collect()
+        cloud_variables(&self.server.endpoint, USER, PASSWORD)
     }
 
     /// The `s3://` URL of a key.

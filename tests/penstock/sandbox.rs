@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
@@ -14,6 +15,9 @@ use tempfile::TempDir;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub const PRINT_JSON: &str = "{type: WriteToJson, config: {path: '-'}}";
+
+/// What the store says to a test that has not set up one of its own.
+pub const NO_CLOUD: &str = "this test has no store";
 
 /// A folder of the repository.
 pub fn repository(folder: &str) -> PathBuf {
@@ -31,6 +35,50 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
         assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
         thread::sleep(Duration::from_millis(2));
     }
+}
+
+/// The variables that send `s3://` and `gs://` URLs to an endpoint, with fixed credentials.
+pub fn cloud_variables(endpoint: &str, user: &str, password: &str) -> Vec<(&'static str, String)> {
+    let account = serde_json::json!({
+        "gcs_base_url": endpoint, "disable_oauth": true, "client_email": "", "private_key": "", "private_key_id": ""
+    });
+    let variables = [
+        ("AWS_ENDPOINT_URL", endpoint),
+        ("AWS_ALLOW_HTTP", "true"),
+        ("AWS_REGION", "us-east-1"),
+        ("AWS_ACCESS_KEY_ID", user),
+        ("AWS_SECRET_ACCESS_KEY", password),
+        ("AWS_EC2_METADATA_DISABLED", "true"),
+        ("GOOGLE_SERVICE_ACCOUNT_KEY", &account.to_string()),
+        ("GOOGLE_SKIP_SIGNATURE", "true"),
+        ("NO_PROXY", "127.0.0.1"),
+    ];
+    variables.into_iter().map(|(name, value)| (name, value.into())).collect()
+}
+
+/// Replaces the cloud settings of this process, and so of all that it starts, with those of a store on loopback that
+/// refuses everything. No test can then reach a real one.
+///
+/// # Safety
+/// No other thread may have been started.
+pub unsafe fn keep_off_the_cloud() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let endpoint = format!("http://{}", listener.local_addr().unwrap());
+    let is_cloud = |name: &str| name.starts_with("AWS_") || name.starts_with("GOOGLE_") || name == "SERVICE_ACCOUNT";
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_cloud)) {
+        // SAFETY: this is the only thread.
+        unsafe { std::env::remove_var(name) };
+    }
+    for (name, value) in cloud_variables(&endpoint, "nobody", "nothing") {
+        // SAFETY: this is the only thread.
+        unsafe { std::env::set_var(name, value) };
+    }
+    thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
+            let _ = write!(client, "HTTP/1.1 403 Forbidden\r\nConnection: close\r\n\r\n{NO_CLOUD}");
+        }
+    });
 }
 
 pub struct Sandbox(TempDir);
