@@ -42,6 +42,12 @@ impl Execution {
         Self { started: Instant::now(), program, context: read_context(&options), options, directory }
     }
 
+    /// The plan, for a command that runs nothing and so waits for no watched path.
+    pub fn inspect(mut self) -> Result<Plan, Failure> {
+        self.context.waiting.is_refused = true;
+        Ok(self.plan()?.0)
+    }
+
     /// The optimised plan, and the outputs that were given a sink so that their rows are not lost.
     pub fn plan(&self) -> Result<(Plan, Vec<Saved>), Failure> {
         loop {
@@ -115,9 +121,8 @@ impl Execution {
         if !self.options.cluster.is_empty() {
             return self.drive();
         }
-        let (mut plan, mut saved) = self.first_plan()?;
-        // Until now a signal could simply end the process, even one that was waiting for a sample of its input.
         let monitor = Monitor::install().map_err(Failure::while_running)?;
+        let (mut plan, mut saved) = monitor.plan(&self.context.waiting, || self.first_plan())?;
         let mut fresh = self.options.fresh;
         loop {
             let showing = Showing::of(&self.program, plan.flow());
@@ -129,7 +134,7 @@ impl Execution {
             }
             // State made from the narrower columns is of no use.
             fresh = true;
-            (plan, saved) = monitor.between_jobs(|| self.plan())?;
+            (plan, saved) = monitor.plan(&self.context.waiting, || self.plan())?;
         }
     }
 
@@ -180,7 +185,9 @@ impl Execution {
 }
 
 fn read_context(options: &RunOptions) -> ReadContext {
-    ReadContext { streaming: options.streaming, ..ReadContext::default() }
+    let mut context = ReadContext { streaming: options.streaming, ..ReadContext::default() };
+    context.waiting.is_refused = options.drain;
+    context
 }
 
 /// A closed pipe is no failure, unless it cut short a stream that had files to write too. A job with no

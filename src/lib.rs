@@ -60,12 +60,12 @@ fn carry_out(command: &Command) -> Result<(), Failure> {
     let text = match command {
         Command::Run(arguments) => return prepare(arguments)?.run(),
         Command::Check(arguments) => {
-            prepare(arguments)?.plan().map(|_| format!("{} is valid\n", arguments.file.display()))?
+            prepare(arguments)?.inspect().map(|_| format!("{} is valid\n", arguments.file.display()))?
         }
         Command::Sql(arguments) => return sql::run(arguments),
         Command::Worker(arguments) => return worker::run(arguments, None),
         Command::Table(command) => command.run().map_err(Failure::while_running)?,
-        Command::Explain(arguments) => prepare(arguments)?.plan()?.0.to_string(),
+        Command::Explain(arguments) => prepare(arguments)?.inspect()?.to_string(),
         Command::Test(arguments) => return testing::run(arguments),
         Command::Schema => penstock_yaml::reference::json_schema(),
         Command::Completions { shell } => arguments::completions(*shell),

@@ -1,9 +1,11 @@
 //! Attends a running job: passes signals on to it, and keeps its progress on the terminal.
 
 use std::thread;
+use std::time::Duration;
 
-use crossbeam_channel::{Receiver, bounded, never, select, tick, unbounded};
+use crossbeam_channel::{Receiver, Sender, bounded, never, select, tick, unbounded};
 use penstock_cluster::Driver;
+use penstock_io::read::Waiting;
 use penstock_plan::{Error, Flow, Result};
 use penstock_runtime::{Job, Outcome, Status};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
@@ -11,6 +13,9 @@ use signal_hook::iterator::Signals;
 
 use crate::progress::{ProgressLine, Showing};
 use crate::{Failure, say};
+
+/// How long a signal waits for the planning to end, so that the job can stop as it would have a moment later.
+const PLANNING_TICK: Duration = Duration::from_millis(500);
 
 /// A job that is running, here or on a cluster.
 pub trait Running: Sync {
@@ -50,6 +55,7 @@ impl Running for Driver {
 /// Holds the process's signal handlers, for any number of jobs in turn.
 pub struct Monitor {
     signals: Receiver<i32>,
+    pass_on: Sender<i32>,
 }
 
 impl Monitor {
@@ -58,6 +64,7 @@ impl Monitor {
         let mut signals =
             Signals::new([SIGINT, SIGTERM, SIGUSR1, SIGXFSZ]).map_err(|error| Error::io("handle signals", &error))?;
         let (pass_on, received) = unbounded();
+        let monitor = Self { signals: received, pass_on: pass_on.clone() };
         let listen = move || {
             let mut is_stopping = false;
             for signal in signals.forever().filter(|signal| *signal != SIGXFSZ) {
@@ -69,26 +76,47 @@ impl Monitor {
             }
         };
         thread::Builder::new().spawn(listen).map_err(|error| Error::io("start a thread", &error))?;
-        Ok(Self { signals: received })
+        Ok(monitor)
     }
 
-    /// Does work between two jobs. It has nothing to save, so a request to stop ends the process.
-    pub fn between_jobs<T>(&self, work: impl FnOnce() -> T) -> T {
+    /// Plans a job. There is nothing to save yet, so a request to stop ends the process: as a success if a stream is
+    /// only waiting for its first rows.
+    pub fn plan<T>(&self, waiting: &Waiting, work: impl FnOnce() -> T) -> T {
         thread::scope(|scope| {
             let (_working, ended) = bounded::<()>(0);
-            scope.spawn(move || {
-                loop {
-                    select! {
-                        recv(ended) -> _ => return,
-                        recv(self.signals) -> signal => if signal != Ok(SIGUSR1) {
-                            say("error: the job was stopped before its end");
-                            signal_hook::low_level::exit(Failure::JOB_FAILED.into());
-                        },
-                    }
-                }
-            });
+            scope.spawn(move || self.attend_planning(waiting, &ended));
             work()
         })
+    }
+
+    fn attend_planning(&self, waiting: &Waiting, ended: &Receiver<()>) {
+        let (ticks, mut signal, mut has_told) = (tick(PLANNING_TICK), None, false);
+        loop {
+            let is_tick = select! {
+                recv(ended) -> _ => break,
+                recv(ticks) -> _ => true,
+                recv(self.signals) -> received => {
+                    signal = signal.filter(|signal| *signal != SIGUSR1).or(received.ok());
+                    false
+                },
+            };
+            match (waiting.path(), signal) {
+                (Some(_), Some(_)) => {
+                    say("Stopped while waiting for the first rows.");
+                    signal_hook::low_level::exit(0);
+                }
+                (None, Some(SIGINT | SIGTERM)) if is_tick => {
+                    say("error: the job was stopped before its end");
+                    signal_hook::low_level::exit(Failure::JOB_FAILED.into());
+                }
+                (Some(path), None) if path != "-" && !std::mem::replace(&mut has_told, true) => {
+                    say(&format!("Waiting for the first rows of {path}, to learn its columns."));
+                }
+                _ => {}
+            }
+        }
+        // The job that follows is the one that was meant.
+        signal.into_iter().for_each(|signal| self.pass_on.send(signal).unwrap_or_default());
     }
 
     /// Runs the job to its end.

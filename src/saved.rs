@@ -22,7 +22,10 @@ pub struct Saved {
 /// The directory of the job that this file and these variables make. It is created when a row is first saved.
 pub fn job_directory(file: &Path, variables: &Variables) -> PathBuf {
     let whole_path = file.canonicalize().unwrap_or_else(|_| file.into());
-    let identity = serde_json::json!([whole_path.to_string_lossy(), variables.json, variables.text]).to_string();
+    // A folder that is moved, or mounted elsewhere, takes its jobs with it.
+    let here = std::env::current_dir().unwrap_or_default();
+    let path = whole_path.strip_prefix(here).unwrap_or(&whole_path);
+    let identity = serde_json::json!([path.to_string_lossy(), variables.json, variables.text]).to_string();
     let stem = file_name(&file.file_stem().unwrap_or_default().to_string_lossy());
     Path::new(".penstock").join(format!("{stem}-{:012x}", fnv1a(identity.as_bytes()) >> 16))
 }

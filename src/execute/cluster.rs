@@ -32,8 +32,8 @@ impl Execution {
     /// Supervises the job on the workers that `--cluster` names.
     pub(super) fn drive(mut self) -> Result<(), Failure> {
         let driver = Driver::new(self.options.cluster.clone(), worker::credentials().map_err(Failure::before_start)?);
-        let (mut plan, mut saved) = self.first_plan()?;
         let monitor = Monitor::install().map_err(Failure::while_running)?;
+        let (mut plan, mut saved) = monitor.plan(&self.context.waiting, || self.first_plan())?;
         if self.options.drain {
             driver.drain();
         }
@@ -50,7 +50,7 @@ impl Execution {
                 Err(fault) => break Err(Failure::while_running(unless_harmless(fault.error, &plan, &saved))),
             }
             fresh = true;
-            (plan, saved) = monitor.between_jobs(|| self.plan())?;
+            (plan, saved) = monitor.plan(&self.context.waiting, || self.plan())?;
         }
     }
 

@@ -1,6 +1,7 @@
 //! Jobs whose input does not end.
 
-use std::io::Read;
+use std::fs;
+use std::io::{Read, Write};
 
 use crate::sandbox::{PRINT_JSON, Running, Sandbox, wait_until};
 
@@ -11,6 +12,11 @@ trials![
     a_watched_folder_is_read_as_files_come_and_output_appears_at_each_interval,
     saved_late_rows_outlast_a_second_run_and_a_backfill_reads_them,
     a_bad_record_on_a_stream_is_saved_and_the_job_goes_on,
+    a_stream_with_no_rows_yet_says_so_and_stops_cleanly,
+    a_job_that_would_read_its_own_output_is_refused,
+    a_job_resumes_in_a_folder_that_was_moved,
+    a_stream_whose_pipe_ended_reads_the_next_one,
+    a_packed_file_that_is_half_written_is_not_a_bad_record,
 ];
 
 const READ: &str = "{type: ReadFromJson, config: {path: '-', event_time: {field: t}}}";
@@ -89,4 +95,75 @@ fn a_bad_record_on_a_stream_is_saved_and_the_job_goes_on() {
     assert_eq!(running.finish().ends(0, &["2 written, 1 rejected", "/rejected/ReadFromJson-*"]).lines, [r#"{"v":12}"#]);
     let saved = sandbox.lines(".penstock/pipeline-*/rejected/*");
     assert!(saved.len() == 1 && saved[0].contains("oops"), "{saved:?}");
+}
+
+const WATCH: &str = "{type: ReadFromJson, config: {path: 'in/*', watch: {interval: 10ms}}}";
+
+fn a_stream_with_no_rows_yet_says_so_and_stops_cleanly() {
+    let sandbox = Sandbox::with_chain(&[WATCH, PRINT_JSON]);
+    sandbox.call(&["check", "pipeline.yaml"]).ends(2, &["in/* has no rows yet", "`schema`"]);
+    let start = |signal: i32| {
+        let log = format!("log-{signal}");
+        let running = Running::start(sandbox.run_command(&[]).stderr(fs::File::create(sandbox.path(&log)).unwrap()));
+        (running, signal, log)
+    };
+    for (running, signal, log) in [libc::SIGTERM, libc::SIGUSR1].map(start) {
+        wait_until("it says that it waits", || sandbox.lines(&log).concat().contains("first rows of in/*"));
+        running.signal(signal);
+        running.wait().succeeds();
+    }
+}
+
+fn a_job_that_would_read_its_own_output_is_refused() {
+    let cases = [("in/*", "in/a", 2), ("in", "./in/b/a", 2), ("*", "a", 2), ("in/*.txt", "in/a", 0), (".", "_b/a", 0)];
+    for (watched, path, status) in cases {
+        let read = format!("{{type: ReadFromText, config: {{path: '{watched}', watch: {{interval: 1s}}}}}}");
+        let sandbox = Sandbox::with_chain(&[&read, &format!("{{type: WriteToText, config: {{path: {path}}}}}")]);
+        let outcome = sandbox.call(&["check", "pipeline.yaml"]).ends(status, &[]);
+        assert_eq!(outcome.stderr.contains("would be read back"), status == 2);
+    }
+}
+
+fn a_job_resumes_in_a_folder_that_was_moved() {
+    let sandbox = Sandbox::with_chain(&[WATCH, PRINT_JSON]);
+    sandbox.write("old/in/a", "{\"v\":1}\n");
+    fs::rename(sandbox.path("pipeline.yaml"), sandbox.path("old/pipeline.yaml")).unwrap();
+    let run_in = |folder: &str, row: &str| {
+        let running = Running::start(sandbox.run_command(&[]).current_dir(sandbox.path(folder)));
+        assert_eq!(running.next_line(), row);
+        running.signal(libc::SIGTERM);
+        assert_eq!(running.wait().succeeds().lines, [""; 0]);
+    };
+    run_in("old", r#"{"v":1}"#);
+    fs::rename(sandbox.path("old"), sandbox.path("new")).unwrap();
+    sandbox.write("new/in/b", "{\"v\":2}\n");
+    run_in("new", r#"{"v":2}"#);
+}
+
+fn a_packed_file_that_is_half_written_is_not_a_bad_record() {
+    for (format, suffix) in [("Json", ".gz"), ("Parquet", ".parquet")] {
+        let write = format!("{{type: WriteTo{format}, config: {{path: whole, file_name_suffix: {suffix}}}}}");
+        let sandbox = Sandbox::with_chain(&["{type: Create, config: {elements: [{v: 1}]}}", &write]);
+        sandbox.run(&["--workers", "1"]).succeeds();
+        let whole = fs::read(sandbox.path(&sandbox.files("whole*")[0])).unwrap();
+        let (start, rest) = whole.split_at(12);
+        sandbox.write(&format!("in/a{suffix}"), start);
+        sandbox.write(&format!("in/b{suffix}"), &whole);
+        sandbox.chain(&[&WATCH.replace("Json", format), PRINT_JSON]);
+        let running = sandbox.start(&[]);
+        assert_eq!(running.next_line(), r#"{"v":1}"#);
+        fs::File::options().append(true).open(sandbox.path(&format!("in/a{suffix}"))).unwrap().write_all(rest).unwrap();
+        assert_eq!(running.next_line(), r#"{"v":1}"#);
+        running.signal(libc::SIGTERM);
+        running.wait().ends(0, &["2 rows read, 2 written, 0 rejected"]);
+    }
+}
+
+fn a_stream_whose_pipe_ended_reads_the_next_one() {
+    let sandbox = Sandbox::with_chain(&[READ, SUM, PRINT_JSON]);
+    for value in [1, 20] {
+        let mut running = sandbox.start(&["--streaming", "--checkpoint", "state"]);
+        running.feed(&format!("{{\"t\": {value}, \"v\": {value}}}\n"));
+        assert_eq!(running.finish().succeeds().lines, [format!(r#"{{"v":{value}}}"#)]);
+    }
 }

@@ -167,16 +167,21 @@ impl Committer {
         Ok(Some(entry).filter(|entry| !entry.is_empty()))
     }
 
-    /// Looks for the files that this process did not see written.
+    /// Looks for the files that an earlier run wrote.
     fn check_files(&self, task: &Task) -> Result<()> {
-        let help = if task.parcels.iter().any(|parcel| parcel.round < Round::first_of(self.attempt.epoch)) {
-            "if it was removed, start again with `--fresh`"
-        } else if self.attempt.host.count > 1 && self.table.location.local.is_some() {
-            "on a cluster, a table has to be in an object store, or in a folder that all hosts share"
-        } else {
+        if task.parcels.iter().all(|parcel| parcel.round >= Round::first_of(self.attempt.epoch)) {
             return Ok(());
-        };
-        check_present(&self.table.location, &task.files).map_err(|error| error.with_help(help))
+        }
+        check_present(&self.table.location, &task.files)
+            .map_err(|error| error.with_help("if it was removed, start again with `--fresh`"))
+    }
+
+    /// Looks for the files that another host wrote.
+    pub fn check_shared(&self, parcels: &[Parcel]) -> Result<()> {
+        let files: Vec<_> = parcels.iter().flat_map(|parcel| &parcel.files).collect();
+        check_present(&self.table.location, &files).map_err(|error| {
+            error.with_help("on a cluster, a table has to be in an object store, or in a folder that all hosts share")
+        })
     }
 
     /// Removes the files of earlier runs that were never in the table and never will be.

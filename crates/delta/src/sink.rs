@@ -253,6 +253,10 @@ impl Sink for DeltaSink {
         Ok(parcel.to_staged())
     }
 
+    fn check_staged(&self, staged: &Staged) -> Result<()> {
+        lock(&self.run()?.1).check_shared(&Parcel::all_in(std::slice::from_ref(staged))?)
+    }
+
     fn commit(&self, commit: Commit<'_>) -> Result<()> {
         let (run, committer) = self.run()?;
         let staged = std::mem::take(&mut lock(&run.desk).staged);

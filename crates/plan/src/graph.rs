@@ -196,6 +196,7 @@ impl Plan {
     /// Checks the plan as a whole, and prunes its columns from the sinks back into the sources.
     pub fn optimize(&mut self) -> Result<()> {
         self.check_inputs_survive()?;
+        self.check_no_feedback()?;
         self.check_outputs_survive()?;
         for index in (0..self.steps.len()).rev() {
             let step = &mut self.steps[index];
@@ -222,6 +223,21 @@ impl Plan {
             if let Some((step, _)) = self.sinks().find(|(_, sink)| sink.replaces(&file)) {
                 let error = Error::pipeline(format!("its output would replace the input {}", file.display()));
                 return Err(step.blame(error.with_help("write to another path")));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_no_feedback(&self) -> Result<()> {
+        for (step, file) in self.sinks().filter_map(|(step, sink)| Some((step, sink.added_file()?))) {
+            let mut is_fed: Vec<bool> = Vec::new();
+            for other in &self.steps {
+                let watches = matches!(&other.action, Action::Source(source) if source.watches(&file));
+                is_fed.push(watches || other.inputs.iter().any(|input| is_fed[input.step]));
+            }
+            if step.inputs.iter().any(|input| is_fed[input.step]) {
+                let error = Error::pipeline("its files would be read back by the source that it follows, without end");
+                return Err(step.blame(error.with_help("write to a path that is not watched")));
             }
         }
         Ok(())

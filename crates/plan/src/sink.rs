@@ -66,6 +66,12 @@ pub trait Sink: Send + Sync {
     /// Makes what was sealed durable, while the writers go on.
     fn stage(&self) -> Result<Staged>;
 
+    /// Fails unless the first host can see what another has just staged. A checkpoint is recorded only after this, since
+    /// a commit that is done again may take what is missing as already shown.
+    fn check_staged(&self, _staged: &Staged) -> Result<()> {
+        Ok(())
+    }
+
     /// Makes staged output visible. After a crash it is called again with the same commit, and must not show it twice.
     fn commit(&self, commit: Commit<'_>) -> Result<()>;
 
@@ -91,6 +97,11 @@ pub trait Sink: Send + Sync {
 
     /// A file that committing may write, by which two sinks that would replace each other's output are found.
     fn first_file(&self) -> Option<PathBuf> {
+        None
+    }
+
+    /// A file like those that it adds at each commit of a stream, by which a job that feeds itself is found.
+    fn added_file(&self) -> Option<PathBuf> {
         None
     }
 

@@ -1,6 +1,6 @@
 //! The contract of a step that brings rows in.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use crate::{Bid, Demand, Host, Output, Port, Progress, Result, Worker};
@@ -42,6 +42,11 @@ pub trait Source: Send + Sync {
     /// The files that it is known to read.
     fn files(&self) -> Vec<PathBuf> {
         Vec::new()
+    }
+
+    /// Whether it would read this file, if that appeared while the job runs.
+    fn watches(&self, _file: &Path) -> bool {
+        false
     }
 
     /// Whether a second run would get the same rows. A pipe's are gone.

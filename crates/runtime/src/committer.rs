@@ -33,6 +33,15 @@ impl Committer {
         self.prune()
     }
 
+    /// Fails unless this host can see all that another has stored. No manifest may promise what it can't.
+    pub fn check_shared(&self, plan: &Plan, other: &Contribution) -> Result<()> {
+        for (step, sink) in plan.sinks() {
+            let staged = other.staged.get(&step.name);
+            staged.iter().try_for_each(|staged| sink.check_staged(staged)).map_err(|error| step.blame(error))?;
+        }
+        self.ledger.iter().try_for_each(|ledger| other.states.iter().try_for_each(|file| ledger.check_shared(file)))
+    }
+
     pub fn checkpoint(&mut self, plan: &Plan, step: u64, phase: Phase, contributions: Vec<Contribution>) -> Result<()> {
         let manifest = &mut self.manifest;
         manifest.adopt(plan);

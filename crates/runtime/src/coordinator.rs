@@ -3,7 +3,7 @@
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use penstock_plan::{Action, Error, ErrorKind, Flow, Result};
+use penstock_plan::{Action, Error, ErrorKind, Flow, Result, Source};
 
 use crate::checkpoint::Phase;
 use crate::committer::{Committer, Contribution};
@@ -83,11 +83,15 @@ impl Coordinator {
             // A host that left before the commit could take its staged files with it.
             return self.links.iter_mut().try_for_each(|first| first.send(&own).and_then(|()| first.receive::<()>()));
         };
-        let contributions =
+        let contributions: Vec<_> =
             [Ok(own)].into_iter().chain(self.links.iter_mut().map(Link::receive)).collect::<Result<_>>()?;
         shared.signals.check()?;
+        contributions[1..].iter().try_for_each(|other| committer.check_shared(&shared.plan, other))?;
         self.supervisor.iter().try_for_each(|supervisor| (supervisor.ask)(outcome.is_some()))?;
+        // The pipe of the next run has other rows, which a finished job would pass over.
+        let has_live_pipe = shared.plan.flow() == Flow::Unbounded && !shared.plan.sources().all(Source::can_reread);
         let phase = match outcome {
+            Some(Outcome::Finished) if has_live_pipe => Phase::Drained,
             Some(Outcome::Finished) => Phase::Finished,
             Some(Outcome::Drained) => Phase::Drained,
             _ => Phase::Running,

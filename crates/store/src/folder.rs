@@ -68,6 +68,14 @@ impl Folder {
         }
     }
 
+    /// Whether it has a file of that name.
+    pub fn has(&self, name: &str) -> Result<bool> {
+        match &self.0 {
+            Place::Local(folder) => folder.join(name).try_exists().map_err(self.error("look at", name)),
+            Place::Remote(bucket, prefix) => Ok(bucket.head(&prefix.clone().join(name))?.is_some()),
+        }
+    }
+
     /// A file's contents in a local file, or `None` if there is none of that name.
     pub fn open(&self, name: &str) -> Result<Option<File>> {
         match &self.0 {

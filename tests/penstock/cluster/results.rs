@@ -1,10 +1,11 @@
 //! A cluster gives what one machine does.
 
 use std::io::Read;
+use std::process::{Command, Stdio};
 
 use penstock_cluster::SECRET_VARIABLE;
 
-use super::fleet::{SECRET, Tally, addresses, driver, run_on, workers};
+use super::fleet::{SECRET, Tally, Worker, addresses, driver, run_on, workers};
 use crate::sandbox::{PRINT_JSON, Running, Sandbox, wait_until};
 
 trials![
@@ -17,6 +18,7 @@ trials![
     a_stream_that_is_interrupted_resumes_on_other_workers,
     a_reader_that_leaves_ends_the_job_quietly,
     standard_input_is_refused,
+    a_folder_that_hosts_do_not_share_fails_every_run_and_loses_nothing,
     a_threshold_counts_the_rows_of_all_hosts,
 ];
 
@@ -137,4 +139,38 @@ fn standard_input_is_refused() {
     let (sandbox, workers) =
         (Sandbox::with_chain(&["{type: ReadFromText, config: {path: '-'}}", PRINT_JSON]), workers(1));
     run_on(&sandbox, &addresses(&workers), &[]).ends(2, &["can't read standard input"]);
+}
+
+fn a_folder_that_hosts_do_not_share_fails_every_run_and_loses_nothing() {
+    // Each worker has another folder at `/dev/fd/9`, as two machines have at one path.
+    let folders = [Sandbox::new(), Sandbox::new()];
+    let workers = folders.each_ref().map(|folder| {
+        let mut command = Command::new("sh");
+        command.args(["-c", "exec \"$0\" worker --listen 127.0.0.1:0 9<.", env!("CARGO_BIN_EXE_penstock")]);
+        command.current_dir(folder.path(""));
+        Worker::start_as(|_| command)
+    });
+    let watch = "{type: ReadFromCsv, config: {path: 'in/*.csv', watch: {interval: 10ms}}}";
+    let unique = "{type: Deduplicate, config: {by: [k, t]}}";
+    let files = "{type: WriteToJson, config: {path: /dev/fd/9/rows}}";
+    for (steps, checkpoint) in [([watch, unique, files], "state"), ([watch, unique, WRITE], "/dev/fd/9/state")] {
+        let sandbox = with_input(&steps);
+        let flags = ["--checkpoint", checkpoint, "--checkpoint-interval", "50ms"];
+        let start = |cluster: &[Worker]| {
+            let mut command = Command::new("sh");
+            command.args(["-c", "exec \"$@\" 9<\"$0\""]).arg(folders[0].path("")).arg(env!("CARGO_BIN_EXE_penstock"));
+            command.args(["run", "pipeline.yaml", "--cluster", &addresses(cluster)]).args(flags);
+            Running::start(command.current_dir(sandbox.path("")).env(SECRET_VARIABLE, SECRET).stderr(Stdio::piped()))
+        };
+        for _ in 0..2 {
+            start(&workers).wait().ends(1, &["the first host can't see", "a folder that all hosts share"]);
+        }
+        let mut expected = sandbox.lines("in/*");
+        expected.dedup();
+        let written = || if steps[2] == files { folders[0].lines("rows*") } else { sandbox.lines("out/rows*") }.len();
+        let running = start(&workers[..1]);
+        wait_until("all rows but the header are committed", || written() == expected.len() - 1);
+        running.signal(libc::SIGINT);
+        running.wait().succeeds();
+    }
 }

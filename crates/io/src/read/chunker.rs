@@ -101,6 +101,8 @@ pub struct Chunker {
     has_failed: bool,
     /// The file may still be written to, so an unfinished last record is held back.
     may_grow: bool,
+    /// It could not be decompressed to its end, which is no fault while it may grow.
+    is_cut_short: bool,
 }
 
 impl Chunker {
@@ -133,6 +135,7 @@ impl Chunker {
             failure: None,
             has_failed: false,
             may_grow: false,
+            is_cut_short: false,
         }
     }
 
@@ -182,7 +185,7 @@ impl Chunker {
 
     /// Whether it has kept back an unfinished last record.
     pub fn holds_tail(&self) -> bool {
-        self.may_grow && !self.has_failed && (self.filled > 0 || self.is_in_array())
+        self.is_cut_short || (self.may_grow && !self.has_failed && (self.filled > 0 || self.is_in_array()))
     }
 
     /// Gives up its descriptor until the next chunk is asked for.
@@ -201,7 +204,7 @@ impl Chunker {
 
     /// Reads on from where the file ended before.
     pub fn resume(&mut self, may_grow: bool) {
-        (self.has_ended, self.has_failed, self.may_grow) = (false, false, may_grow);
+        (self.has_ended, self.has_failed, self.is_cut_short, self.may_grow) = (false, false, false, may_grow);
     }
 
     fn is_in_array(&self) -> bool {
@@ -365,7 +368,9 @@ impl Chunker {
     fn finish(&mut self) -> Option<Chunk> {
         if let Some(flaw) = self.failure.take() {
             self.has_failed = true;
+            self.is_cut_short = self.may_grow && self.is_compressed();
             return match flaw {
+                _ if self.is_cut_short => None,
                 Flaw::Record(_) => (self.filled > 0).then(|| self.take(self.filled, Some(flaw))),
                 // What is pending is kept, in case the file is yet to be finished.
                 Flaw::File(_) => Some(self.take(0, Some(flaw))),

@@ -49,7 +49,7 @@ impl Cursor {
     pub fn holds_tail(&self) -> bool {
         match self {
             Self::Text(chunker) => chunker.holds_tail(),
-            Self::RowGroups(_) => false,
+            Self::RowGroups(groups) => groups.holds_tail(),
             Self::Blocks(blocks) => blocks.holds_tail(),
         }
     }
@@ -83,7 +83,7 @@ impl Cursor {
     pub fn resume(&mut self, may_grow: bool) {
         match self {
             Self::Text(chunker) => chunker.resume(may_grow),
-            Self::RowGroups(groups) => groups.resume(),
+            Self::RowGroups(groups) => groups.resume(may_grow),
             Self::Blocks(blocks) => blocks.resume(may_grow),
         }
     }

@@ -55,6 +55,18 @@ pub fn list(path: &str) -> Result<Listing> {
     Ok(finder.files)
 }
 
+/// Whether [`list`] would give a file that is not there yet. Links are not followed.
+pub fn would_list(path: &str, file: &Path) -> bool {
+    let (fixed, wild) = split_at_wildcard(path);
+    let whole = |path: &Path| std::path::absolute(Path::new(".").join(path)).unwrap_or_default();
+    let (file, options) =
+        (whole(file), glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() });
+    let Ok(rest) = file.strip_prefix(whole(fixed.as_ref())) else { return false };
+    let matches = |pattern: glob::Pattern| rest.ancestors().any(|start| pattern.matches_path_with(start, options));
+    (wild.is_empty() || glob::Pattern::new(wild).is_ok_and(matches))
+        && !rest.iter().any(|part| is_unasked(part.as_encoded_bytes(), wild))
+}
+
 pub fn invalid_pattern(path: &str, error: &glob::PatternError) -> Error {
     Error::pipeline(format!("no file is named {path}, and it is not a valid pattern: {}", error.msg)).about(path)
 }

@@ -41,6 +41,7 @@ mod survey;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod waiting;
 mod watch;
 
 pub use learned::Learned;
@@ -49,3 +50,4 @@ pub use options::{CsvOptions, EventTime, Header, ReadContext, ReadFormat, ReadOp
 pub use parquet::guarded;
 pub use pipe::peek_standard_input;
 pub use source::FileSource;
+pub use waiting::Waiting;

@@ -8,7 +8,7 @@ use penstock_model::Micros;
 use penstock_plan::{Error, Result};
 use serde_json::json;
 
-use super::Learned;
+use super::{Learned, Waiting};
 
 /// The keys of a file source.
 #[derive(Clone, Debug)]
@@ -183,4 +183,6 @@ pub struct ReadContext {
     pub streaming: bool,
     /// What earlier plannings of this job found out.
     pub learned: Learned,
+    /// Shows when a stream holds the planning up.
+    pub waiting: Waiting,
 }

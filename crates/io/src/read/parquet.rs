@@ -102,6 +102,9 @@ pub struct RowGroups {
     resumed: Vec<u64>,
     ahead: Ahead,
     has_ended: bool,
+    may_grow: bool,
+    /// It has no footer, which is no fault while it may grow.
+    is_cut_short: bool,
 }
 
 impl RowGroups {
@@ -117,6 +120,8 @@ impl RowGroups {
             resumed: begun.keys().rev().copied().collect(),
             ahead: Ahead::default(),
             has_ended: false,
+            may_grow: false,
+            is_cut_short: false,
         }
     }
 
@@ -132,8 +137,12 @@ impl RowGroups {
         self.footer = None;
     }
 
-    pub fn resume(&mut self) {
-        (self.footer, self.has_ended) = (None, false);
+    pub fn holds_tail(&self) -> bool {
+        self.is_cut_short
+    }
+
+    pub fn resume(&mut self, may_grow: bool) {
+        (self.footer, self.has_ended, self.is_cut_short, self.may_grow) = (None, false, false, may_grow);
     }
 
     /// The footer and the rows before each group, or `None` for an empty file.
@@ -160,6 +169,10 @@ impl RowGroups {
         let (footer, rows_before) =
             match self.footer.take().map_or_else(|| self.load_footer(), |footer| Ok(Some(footer))) {
                 Ok(footer) => footer?,
+                Err(_) if self.may_grow => {
+                    self.is_cut_short = true;
+                    return None;
+                }
                 Err(error) => return Some(Piece::Text(Chunk::unreadable(name, error))),
             };
         let (groups, size) = (rows_before.len() as u64, self.file.stamp.size.max(1));

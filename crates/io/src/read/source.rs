@@ -1,6 +1,6 @@
 //! Plans the reading of files.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -19,14 +19,14 @@ use super::cells::{Basis, Column};
 use super::chunker::Cutting;
 use super::layout::Layout;
 use super::learned::Lesson;
-use super::listing::{is_pipe, is_standard_input, list};
+use super::listing::{is_pipe, is_standard_input, list, would_list};
 use super::pipe::Pipe;
 use super::position::{Part, Position};
 use super::reader::{FileReader, REJECTED_COLUMNS, Rejects, Widen};
 use super::shares::{Measure, Work};
 use super::survey::{Opener, Survey};
 use super::watch::Watcher;
-use super::{Learned, ReadContext, ReadFormat, ReadOptions, columns};
+use super::{Learned, ReadContext, ReadFormat, ReadOptions, Waiting, columns};
 
 /// The most cells that a chunk of JSON should become: where keys are many and rows sparse, chunks are made smaller.
 const CELLS_PER_CHUNK: usize = 32 << 20;
@@ -98,7 +98,7 @@ impl FileSource {
             bytes: 0,
             board: OnceLock::new(),
         };
-        source.study()?;
+        source.study(&context.waiting)?;
         source.columns = source.plan_columns()?;
         source.event_time = source.find_event_time()?;
         Ok(source)
@@ -110,7 +110,7 @@ impl FileSource {
     }
 
     /// Recalls what an earlier planning found, or else takes a sample.
-    fn study(&mut self) -> Result<()> {
+    fn study(&mut self, waiting: &Waiting) -> Result<()> {
         let memory = &mut *self.learned.memory();
         let (lesson, is_live) = (memory.lessons.entry(self.options.key()).or_default(), self.flow == Flow::Unbounded);
         if self.kind == Kind::Pipe && !memory.pipes.contains_key(&self.pipe_key()) {
@@ -128,8 +128,11 @@ impl FileSource {
         } else if needs_sample && lesson.survey.is_none() {
             let survey = match (self.kind, memory.pipes.get_mut(&self.pipe_key())) {
                 (Kind::Files, _) => self.opener.sample(&self.files, lesson.looks_further)?,
-                (Kind::Watched(interval), _) => self.sample_watched(interval)?,
-                (Kind::Pipe, Some(Some(pipe))) => Survey::of_pipe(pipe, is_live)?,
+                (Kind::Watched(interval), _) => self.sample_watched(interval, waiting)?,
+                (Kind::Pipe, Some(Some(pipe))) if is_live => {
+                    waiting.during(&self.options.path, || Survey::of_pipe(pipe, true))?
+                }
+                (Kind::Pipe, Some(Some(pipe))) => Survey::of_pipe(pipe, false)?,
                 (Kind::Pipe, _) => return Err(self.pipe_taken()),
             };
             lesson.survey = Some(Arc::new(survey));
@@ -139,7 +142,7 @@ impl FileSource {
     }
 
     /// Waits for a watched path's first rows.
-    fn sample_watched(&self, interval: Duration) -> Result<Survey> {
+    fn sample_watched(&self, interval: Duration, waiting: &Waiting) -> Result<Survey> {
         let mut watcher = Watcher::new(&self.options.path, self.opener.uncounted(), interval, ALONE);
         let mut survey = Survey::default();
         loop {
@@ -149,7 +152,11 @@ impl FileSource {
                 return Ok(survey);
             }
             ready.into_iter().for_each(|(path, _, cursor)| watcher.rest(&path, cursor, BEGINNING));
-            thread::sleep(interval);
+            if waiting.is_refused && watcher.hold.is_none() {
+                let error = Error::pipeline(format!("{} has no rows yet to learn its columns from", self.options.path));
+                return Err(error.with_help("put a file there, or give the reader a `schema`").about("path"));
+            }
+            waiting.during(&self.options.path, || thread::sleep(interval));
         }
     }
 
@@ -401,6 +408,10 @@ impl Source for FileSource {
 
     fn files(&self) -> Vec<PathBuf> {
         self.files.iter().map(|file| file.path.clone()).collect()
+    }
+
+    fn watches(&self, file: &Path) -> bool {
+        matches!(self.kind, Kind::Watched(_)) && would_list(&self.options.path, file)
     }
 
     fn can_reread(&self) -> bool {

@@ -42,6 +42,10 @@ pub(super) trait Destination: Send + Sync {
 
     fn stage(&self) -> Result<Staged>;
 
+    fn check_staged(&self, _staged: &Staged) -> Result<()> {
+        Ok(())
+    }
+
     fn commit(&self, commit: Commit<'_>) -> Result<()>;
 
     fn sweep(&self, _kept: &[Staged]) -> Result<()> {
@@ -67,6 +71,10 @@ pub(super) trait Destination: Send + Sync {
     }
 
     fn first_file(&self) -> Option<PathBuf> {
+        None
+    }
+
+    fn added_file(&self) -> Option<PathBuf> {
         None
     }
 

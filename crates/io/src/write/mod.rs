@@ -172,6 +172,10 @@ impl Sink for FileSink {
         self.destination.stage()
     }
 
+    fn check_staged(&self, staged: &Staged) -> Result<()> {
+        self.destination.check_staged(staged)
+    }
+
     fn commit(&self, commit: Commit<'_>) -> Result<()> {
         self.destination.commit(commit)
     }
@@ -190,6 +194,10 @@ impl Sink for FileSink {
 
     fn first_file(&self) -> Option<PathBuf> {
         self.destination.first_file()
+    }
+
+    fn added_file(&self) -> Option<PathBuf> {
+        self.destination.added_file()
     }
 
     fn is_immediate(&self) -> bool {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use penstock_model::{Micros, time};
-use penstock_plan::{Attempt, Commit, Flow, Result, Staged};
+use penstock_plan::{Attempt, Commit, Error, Flow, Result, Staged};
 
 use super::WriteOptions;
 use super::commit::{Replacement, publish};
@@ -15,7 +15,7 @@ use super::container::failure;
 use super::destination::{Address, Destination, SharedContainer, lock};
 use super::format::Format;
 use super::naming::ShardNames;
-use super::staged::{Entries, Entry, Journal, Part, Rolled, changed, missing, to_json};
+use super::staged::{Entries, Entry, Journal, Part, Rolled, changed, missing, to_json, unshared};
 use super::storage::{self, Owner, Purpose, Storage, concurrently};
 
 pub(super) struct Shards {
@@ -105,6 +105,12 @@ impl Shards {
         }
     }
 
+    fn check_present(&self, entries: &Entries, absent: fn(&Path) -> Error) -> Result<()> {
+        let tickets: Vec<&str> = entries.tickets().collect();
+        let find = |ticket: &&str| self.storage.version(ticket)?.ok_or_else(|| absent(&self.storage.locate(ticket)));
+        concurrently(self.storage.concurrency().1, &tickets, find).map(drop)
+    }
+
     fn publish_rolled(&self, files: &[Rolled], is_repeat: bool) -> Result<()> {
         for files in files.chunk_by(|one, next| one.folder == next.folder) {
             let named: Vec<_> = files.iter().map(|file| (file.ticket.clone(), file.name.clone())).collect();
@@ -181,6 +187,10 @@ impl Destination for Shards {
         entries.iter().map(to_json).collect::<Result<_>>().map(Staged)
     }
 
+    fn check_staged(&self, staged: &Staged) -> Result<()> {
+        self.check_present(&Entries::decode(std::slice::from_ref(staged))?, unshared)
+    }
+
     fn commit(&self, commit: Commit<'_>) -> Result<()> {
         let number = Some(commit.number);
         let is_repeat = match &mut *lock(&self.state)? {
@@ -200,14 +210,16 @@ impl Destination for Shards {
 
     fn sweep(&self, kept: &[Staged]) -> Result<()> {
         let kept = self.decode(kept)?;
-        let tickets: Vec<&str> = kept.tickets().collect();
-        let find = |ticket: &&str| self.storage.version(ticket)?.ok_or_else(|| missing(&self.storage.locate(ticket)));
-        concurrently(self.storage.concurrency().1, &tickets, find)?;
-        self.storage.sweep(&tickets.into_iter().collect())
+        self.check_present(&kept, missing)?;
+        self.storage.sweep(&kept.tickets().collect())
     }
 
     fn replaces(&self, file: &Path) -> bool {
         !self.rolls && self.storage.names_of(file).iter().any(|name| self.names.could_be_shard(name))
+    }
+
+    fn added_file(&self) -> Option<PathBuf> {
+        self.rolls.then(|| self.storage.locate(&self.names.rolled(None, time::now(), self.run, 0, 1)))
     }
 
     fn first_file(&self) -> Option<PathBuf> {

@@ -78,8 +78,11 @@ pub(super) fn changed(was: &str) -> Error {
 }
 
 pub(super) fn missing(file: &Path) -> Error {
-    Error::new(ErrorKind::Environment, format!("the unfinished output {} is missing", file.display())).with_help(
-        "start again with `--fresh`, and leave the hidden files beside the output alone; \
-         all hosts of a cluster must see the same folder",
-    )
+    Error::new(ErrorKind::Environment, format!("the unfinished output {} is missing", file.display()))
+        .with_help("start again with `--fresh`, and leave the hidden files beside the output alone")
+}
+
+pub(super) fn unshared(file: &Path) -> Error {
+    Error::new(ErrorKind::Environment, format!("the first host can't see {}, which another wrote", file.display()))
+        .with_help("on a cluster, output has to be in an object store, or in a folder that all hosts share")
 }

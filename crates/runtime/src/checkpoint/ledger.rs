@@ -6,7 +6,7 @@ use std::io::Read;
 use penstock_plan::{Error, ErrorKind, Plan, Result};
 use penstock_store::Folder;
 
-use super::manifest::Manifest;
+use super::manifest::{Manifest, StateFile};
 use super::{fit, state};
 
 const PREFIX: &str = "manifest-";
@@ -107,6 +107,18 @@ impl Ledger {
     /// Fails if another run has claimed the job.
     pub fn check_owner(&self) -> Result<()> {
         if self.checkpoints.last_number()? > self.number { Err(self.fenced()) } else { Ok(()) }
+    }
+
+    /// Fails unless a file that another host has stored can be seen from here.
+    pub fn check_shared(&self, file: &StateFile) -> Result<()> {
+        let folder = &self.checkpoints.folder;
+        if folder.has(&file.name)? {
+            return Ok(());
+        }
+        let message = format!("the first host can't see {}, which another wrote", folder.locate(&file.name));
+        Err(Error::new(ErrorKind::Environment, message).with_help(
+            "on a cluster, `--checkpoint` has to be in an object store, or in a folder that all hosts share",
+        ))
     }
 
     fn fenced(&self) -> Error {
