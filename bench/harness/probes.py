@@ -7,8 +7,10 @@ from pathlib import Path
 
 from .cluster import cluster
 from .engines import Engines
+from .nexmark import nexmark
 from .restore import restore
 from .stream import Stream, rows_at, streaming
+from .tpch import tpch
 
 # A tick is a millisecond, so this is 100,000 rows a second.
 ROWS_IN_A_TICK = 100
@@ -105,5 +107,5 @@ def watermark(engines: Engines, rows: int, scratch: Path) -> str:
 
 
 PROBES: dict[str, Callable[[Engines, int, Path], str]] = {
-    probe.__name__: probe for probe in (latency, idle, memory, watermark, restore, cluster)
+    probe.__name__: probe for probe in (latency, idle, memory, watermark, restore, cluster, tpch, nexmark)
 }

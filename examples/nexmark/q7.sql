@@ -1,7 +1,8 @@
 -- The highest bids of each ten seconds.
 WITH windowed AS (
   SELECT * FROM TABLE(TUMBLE(TABLE bid, DESCRIPTOR(date_time), INTERVAL '10' SECOND))
-), ranked AS (
-  SELECT *, rank() OVER (PARTITION BY window_start, window_end ORDER BY price DESC) AS place FROM windowed
+), peaks AS (
+  SELECT window_start, window_end, max(price) AS price FROM windowed GROUP BY window_start, window_end
 )
-SELECT auction, bidder, price, date_time, extra FROM ranked WHERE place <= 1
+SELECT b.auction, b.bidder, b.price, b.date_time, b.extra
+FROM windowed AS b JOIN peaks AS p ON b.window_start = p.window_start AND b.window_end = p.window_end AND b.price = p.price
