@@ -13,6 +13,7 @@ trials![
     a_mistake_is_pointed_at,
     a_file_and_a_cte_are_each_computed_once,
     joins_are_ordered_so_that_each_has_a_key,
+    a_join_is_built_on_the_smaller_file,
     explain_marks_state_that_grows_without_bound,
     a_query_past_the_limits_is_refused,
 ];
@@ -121,6 +122,15 @@ fn joins_are_ordered_so_that_each_has_a_key() {
         a.user = 'u1' OR b.day = c.day AND a.user = 'u2')";
     let plan = printed(&with_clicks(), &[query]);
     assert_eq!([plan.matches("inner join").count(), plan.matches("inner join on").count()], [2, 2], "{plan}");
+}
+
+fn a_join_is_built_on_the_smaller_file() {
+    let sandbox = with_clicks();
+    sandbox.write("many.csv", format!("user\n{}", "u1\n".repeat(1000)));
+    for (tables, built) in [("clicks JOIN 'many.csv'", "left"), ("'many.csv' JOIN clicks", "right")] {
+        let plan = printed(&sandbox, &[&format!("EXPLAIN SELECT 1 FROM {tables} USING (user)")]);
+        assert!(plan.contains(&format!("broadcast of the {built} input")), "{plan}");
+    }
 }
 
 fn explain_marks_state_that_grows_without_bound() {

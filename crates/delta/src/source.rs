@@ -122,7 +122,9 @@ impl DeltaSource {
         let shape = Shape { time_column: event_time.as_ref().map(|time| time.field.clone()), ..shape };
         let (location, fields) = (table.location.clone(), shape.fields.clone());
         let plan = ReadPlan { location, fields, event_time, demand: Demand::default(), flow };
-        Ok(Self { table, state, shape, plan, board: Arc::default() })
+        // Joins are planned by its size, before it starts.
+        let board = Board { bytes: table.files(&state)?.iter().map(|file| file.size).sum(), ..Board::default() };
+        Ok(Self { table, state, shape, plan, board: Arc::new(Mutex::new(board)) })
     }
 
     /// Joins the positions of a checkpoint's hosts.

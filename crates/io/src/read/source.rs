@@ -58,7 +58,7 @@ pub struct FileSource {
     host: Host,
     /// Where earlier runs had got to.
     earlier: Position,
-    /// This host's share of bounded files, and its bytes.
+    /// This host's share of bounded files, and its bytes: until it starts, those of all, which joins are planned by.
     work: Work,
     bytes: u64,
     board: OnceLock<Result<Arc<Board>>>,
@@ -86,6 +86,7 @@ impl FileSource {
             kind,
             flow,
             opener,
+            bytes: files.iter().map(|file| file.stamp.size).sum(),
             files,
             learned: context.learned.clone(),
             lesson: Lesson::default(),
@@ -95,7 +96,6 @@ impl FileSource {
             host: ALONE,
             earlier: Position::default(),
             work: Work::default(),
-            bytes: 0,
             board: OnceLock::new(),
         };
         source.study(&context.waiting)?;
