@@ -305,7 +305,10 @@ mod tests {
     #[test]
     fn the_kinds_are_where_the_generator_has_them() {
         assert!(
-            EventGenerator::default().take(120).zip(0..).all(|(event, number)| event.event_type() == kind_of(number))
+            EventGenerator::new(NexmarkConfig::default())
+                .take(120)
+                .zip(0..)
+                .all(|(event, number)| event.event_type() == kind_of(number))
         );
     }
 }

@@ -57,9 +57,14 @@ impl KeyTable {
     pub fn intern(&mut self, keys: &Keys) -> Vec<KeyId> {
         self.make_room();
         let mut ids = self.guess(keys);
-        for (row, (id, &packed)) in ids.iter_mut().zip(&keys.packed).enumerate() {
-            if !self.is_key(*id, packed, keys.long(row)) {
-                *id = self.find_or_insert(self.seeds.hash(packed), packed, keys.long(row));
+        for (row, &packed) in keys.packed.iter().enumerate() {
+            if !self.long.is_empty() {
+                let long = |ahead| ids.get(row + ahead).and_then(|&id| self.long.get(id as usize));
+                prefetch(long(AHEAD));
+                prefetch(long(AHEAD / 2).and_then(|bytes| bytes.first()));
+            }
+            if !self.is_key(ids[row], packed, keys.long(row)) {
+                ids[row] = self.find_or_insert(self.seeds.hash(packed), packed, keys.long(row));
             }
         }
         ids
