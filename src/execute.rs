@@ -5,6 +5,7 @@ mod cluster;
 use std::path::PathBuf;
 use std::time::Instant;
 
+use penstock_expr::Clock;
 use penstock_io::read::ReadContext;
 use penstock_plan::{Error, ErrorKind, Flow, Plan, Result, Source};
 use penstock_runtime::{Checkpoints, Job, Outcome, Peers, Status};
@@ -59,7 +60,11 @@ impl Execution {
     }
 
     fn plan_once(&self) -> Result<(Plan, Vec<Saved>)> {
-        let mut plan = self.program.plan(&self.context)?;
+        let clock = Clock::default();
+        let mut plan = clock.lend(|| self.program.plan(&self.context))?;
+        if plan.flow() != Flow::Unbounded {
+            clock.stop_at(self.context.learned.pin_time());
+        }
         let saved = saved::add_sinks(&mut plan, &self.directory)?;
         if self.options.checkpoint.is_some() {
             plan.expect_checkpoints();

@@ -218,3 +218,11 @@ cases:
       transforms: [*stock, *items, {type: AssertEqual, config: {elements: [{item: cog}, {item: nut}, {item: pin}]}}]
     refuse: [AssertEqual, nut]
     status: 1
+
+  - name: now() has one value in a bounded job, whichever step calls it
+    steps:
+      - {type: Create, config: {elements: [1, 2, 3]}}
+      - {type: MapToFields, config: {fields: {first: now()}}}
+      - {type: Reshuffle}
+      - {type: MapToFields, config: {fields: {same: "first = now() AND year(first) > 2024"}}}
+    expect: [{same: true}, {same: true}, {same: true}]

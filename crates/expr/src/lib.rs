@@ -12,6 +12,7 @@
 
 mod aggregate;
 mod bind;
+mod clock;
 mod expression;
 mod grammar;
 mod kernels;
@@ -24,6 +25,7 @@ mod script;
 mod syntax;
 
 pub use aggregate::{Aggregate, aggregate_names};
+pub use clock::Clock;
 pub use expression::{Expr, Language};
 pub use library::from_datafusion;
 pub use penstock_script::{Code, Interpreter, Limits, RowError, check_packages, end_python};

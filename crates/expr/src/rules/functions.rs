@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion_expr::{Operator, ScalarUDF, Volatility};
-use penstock_model::time;
 use penstock_plan::{Error, Result, hidden, nearest, suggest, types};
 
 use super::signature::mismatch;
@@ -13,7 +12,7 @@ use super::{
 };
 use crate::kernels::{Case, times};
 use crate::node::{Effect, Node};
-use crate::{Language, library};
+use crate::{Clock, Language, library};
 
 /// The functions that are defined here, in whole or for some arguments.
 const OWN: [&str; 22] = [
@@ -150,8 +149,9 @@ fn truncate(instant: Node, unit: &str) -> Result<Node> {
 
 /// The clock is read for each batch, since a stream may run for months.
 fn now() -> Node {
-    Node::apply(Vec::new(), types::timestamp(), Effect::Volatile, |_, rows| {
-        Ok(hidden::instants(vec![time::now(); rows]))
+    let clock = Clock::lent();
+    Node::apply(Vec::new(), types::timestamp(), Effect::Volatile, move |_, rows| {
+        Ok(hidden::instants(vec![clock.read(); rows]))
     })
 }
 

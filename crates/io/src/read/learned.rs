@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use penstock_model::time::{self, Micros};
 use penstock_plan::{Demand, Error, ErrorKind, Result, Use};
 use serde::{Deserialize, Serialize};
 
@@ -26,12 +27,15 @@ pub(super) struct Memory {
     pub lessons: BTreeMap<String, Lesson>,
     /// By path. A pipe waits here, with what was sampled of it, until a running job takes it.
     pub pipes: HashMap<String, Option<Pipe>>,
+    /// When a bounded job began.
+    began: Option<Micros>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Exported {
     version: u32,
     lessons: BTreeMap<String, Lesson>,
+    began: Option<Micros>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -156,6 +160,11 @@ impl Learned {
         *self.memory().lessons.entry(key).or_default().table_version.get_or_insert(found)
     }
 
+    /// When this was first asked, so that all the job's hosts and runs agree on the time.
+    pub fn pin_time(&self) -> Micros {
+        *self.memory().began.get_or_insert_with(time::now)
+    }
+
     /// The columns that the program known by `key` has been seen to write. It may first be told of new ones.
     pub(crate) fn written(&self, key: &str, seen: Option<Vec<(String, String)>>) -> Vec<(String, String)> {
         let mut memory = self.memory();
@@ -167,7 +176,8 @@ impl Learned {
 
     /// All that another process needs to plan the same sources with the same columns and files.
     pub fn export(&self) -> String {
-        let exported = Exported { version: VERSION, lessons: self.memory().lessons.clone() };
+        let memory = self.memory();
+        let exported = Exported { version: VERSION, lessons: memory.lessons.clone(), began: memory.began };
         // Nothing in it can fail to be written, and empty text would be refused by `import`.
         serde_json::to_string(&exported).unwrap_or_default()
     }
@@ -175,8 +185,8 @@ impl Learned {
     /// What [`Learned::export`] gave, for another process of the same run.
     pub fn import(exported: &str) -> Result<Self> {
         match serde_json::from_str(exported) {
-            Ok(Exported { version: VERSION, lessons }) => {
-                Ok(Self(Arc::new(Mutex::new(Memory { lessons, pipes: HashMap::new() }))))
+            Ok(Exported { version: VERSION, lessons, began }) => {
+                Ok(Self(Arc::new(Mutex::new(Memory { lessons, pipes: HashMap::new(), began }))))
             }
             _ => Err(Error::pipeline("the columns that the job was planned with can't be read by this release")
                 .with_help("use the release that started it, or start again with `--fresh`")),
@@ -187,6 +197,7 @@ impl Learned {
     pub fn recall(&self, exported: &str) -> Result<()> {
         let earlier = if exported.is_empty() { Self::default() } else { Self::import(exported)? };
         let lessons = std::mem::take(&mut earlier.memory().lessons);
+        self.memory().began = earlier.memory().began;
         self.memory()
             .lessons
             .extend(lessons.into_iter().map(|(key, lesson)| (key, Lesson { is_stale: true, ..lesson })));
