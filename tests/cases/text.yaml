@@ -136,6 +136,28 @@ cases:
       - {type: MapToFields, config: {fields: {recent: "element > '2025'", length: length(element)}}}
     expect: [{recent: true, length: 17}]
 
+  - name: a template moves dates and times by a timedelta
+    text: |
+      {% set now, today, span = datetime.datetime.now(), datetime.date.today(), datetime.timedelta %}
+      pipeline:
+        type: chain
+        transforms:
+          - type: Create
+            config:
+              elements:
+                - today: "{{ today }}"
+                  last_week: "{{ (today - span(weeks=1)).strftime('%Y-%m-%d') }}"
+                  now: "{{ now.isoformat() }}"
+                  later: "{{ now + span(1, hours=1.5) }}"
+          - type: MapToFields
+            config:
+              fields:
+                days: CAST(today AS DATE) - CAST(last_week AS DATE)
+                seconds: to_unixtime(CAST(later AS TIMESTAMP)) - to_unixtime(CAST(now AS TIMESTAMP))
+          - {type: WriteToJson, config: {path: "-"}}
+    expect: [{days: 7, seconds: 91800}]
+
+  - {name: a date joined to text with no format is refused, text: "a: {{ 'x' ~ datetime.date.today() }}", refuse: [strftime]}
   - {name: a missing include is named, text: "{% include 'absent.yaml' %}", refuse: [absent.yaml]}
   - {name: broken Jinja is refused with its line, text: "a: 1\nb: {% if %}", refuse: [syntax error, "pipeline.yaml:2:"]}
   - {name: a file that includes itself is refused, text: "{% include 'pipeline.yaml' %}", refuse: [recursion]}

@@ -4,6 +4,7 @@
 //! table of [`transforms`], and wired into a [`Plan`]. Every refusal points at the word in the file that caused it.
 
 mod blame;
+mod datetime;
 mod errors;
 mod expression;
 mod parse;

@@ -1,17 +1,16 @@
 //! Renders a pipeline's Jinja, and remembers where each part of the result was written.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fmt::Write;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use chrono::{Local, NaiveDateTime, Utc};
-use minijinja::value::{Object, Serde, from_args};
+use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, ErrorKind, OutputSpan, OutputSpanKind, State, UndefinedBehavior, Value};
 use penstock_plan::{Error, Place, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::datetime::{self, Moment};
 use crate::tree::Node;
 use crate::verbatim;
 
@@ -115,6 +114,7 @@ pub fn render(path: &Path, text: &str, variables: &Variables) -> Result<Rendered
     let (text, spans) = environment
         .template_from_named_str(&name, &body)
         .and_then(|template| template.render_with_spans(context))
+        .and_then(|rendered| datetime::check_hidden(&rendered.0).map(|()| rendered))
         .map_err(|error| describe(&error, &files))?;
     let names: HashSet<&str> = spans.iter().map(OutputSpan::name).chain([name.as_str()]).collect();
     let files = names.into_iter().map(|name| files.body(name)).map(|body| (body.file, (body.text, body.span.start)));
@@ -143,7 +143,8 @@ impl Filler {
 
     /// Renders the text of `node`.
     pub fn fill(&self, node: &Node) -> Result<String> {
-        self.environment.render_str(node.text()?, &self.context).map_err(|cause| {
+        let rendered = self.environment.render_str(node.text()?, &self.context);
+        rendered.and_then(|text| datetime::check_hidden(&text).map(|()| text)).map_err(|cause| {
             let error = node.error(describe(&cause, &Files::default()).message());
             match cause.kind() {
                 ErrorKind::UndefinedError => error.with_help("give it in the step's `config`, or use `| default(...)`"),
@@ -165,11 +166,12 @@ fn environment(
     environment.set_fuel(Some(FUEL));
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_auto_escape_callback(|_| AutoEscape::None);
-    environment.add_global("datetime", datetime_module());
+    environment.add_global("datetime", datetime::module());
     environment.set_unknown_method_callback(filter_as_method);
 
-    environment.set_formatter(move |output, state, value| match value.as_str() {
-        Some(text) if !value.is_safe() && texts.contains(text) => Ok(output.write_str(&protect(text))?),
+    environment.set_formatter(move |output, state, value| match (Moment::of(value), value.as_str()) {
+        (Some(moment), _) => Ok(output.write_str(&moment.text()?)?),
+        (_, Some(text)) if !value.is_safe() && texts.contains(text) => Ok(output.write_str(&protect(text))?),
         _ => minijinja::escape_formatter(output, state, value),
     });
 
@@ -188,6 +190,9 @@ fn environment(
 
 /// Python's common methods, such as `items`, `split` and `upper`, are filters of the same names.
 fn filter_as_method(state: &mut State, value: &Value, method: &str, args: &[Value]) -> Result<Value, minijinja::Error> {
+    if let Some(moment) = Moment::of(value) {
+        return moment.call(method, args);
+    }
     let args: Vec<Value> = std::iter::once(value).chain(args).cloned().collect();
     state.apply_filter(method, &args).map_err(|error| match error.kind() {
         ErrorKind::UnknownFilter => ErrorKind::UnknownMethod.into(),
@@ -217,37 +222,5 @@ fn describe(mut error: &minijinja::Error, files: &Files) -> Error {
     match error.name().zip(error.range()) {
         Some((name, span)) => described.at(within(&files.body(name), span)),
         None => described,
-    }
-}
-
-/// As much of Python's `datetime` as dates a path.
-fn datetime_module() -> Value {
-    let now = Utc::now();
-    let giving = |time: NaiveDateTime| Value::from_function(move || Value::from_object(Moment(time)));
-    let local = giving(now.with_timezone(&Local).naive_local());
-    let class = Value::from_pairs([("now", local.clone()), ("today", local), ("utcnow", giving(now.naive_utc()))]);
-    Value::from_pairs([("datetime", class)])
-}
-
-#[derive(Debug)]
-struct Moment(NaiveDateTime);
-
-impl Object for Moment {
-    fn call_method(self: &Arc<Self>, _: &mut State, method: &str, args: &[Value]) -> Result<Value, minijinja::Error> {
-        let (format,): (&str,) = match method {
-            "strftime" => from_args(args)?,
-            "isoformat" => ("%Y-%m-%dT%H:%M:%S.%f",),
-            _ => return Err(ErrorKind::UnknownMethod.into()),
-        };
-        let mut text = String::new();
-        // Python's `%f` is microseconds.
-        write!(text, "{}", self.0.format(&format.replace("%f", "%6f"))).map_err(|_| {
-            minijinja::Error::new(ErrorKind::InvalidOperation, format!("`{format}` is not a format of a local time"))
-        })?;
-        Ok(text.into())
-    }
-
-    fn render(self: &Arc<Self>, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}", self.0.format("%Y-%m-%d %H:%M:%S%.6f"))
     }
 }
