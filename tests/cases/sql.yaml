@@ -246,6 +246,61 @@ cases:
         - *print
     expect: [{ts: 5}]
 
+  - name: a window builds on a named one, in QUALIFY too
+    steps:
+      - *sales
+      - type: Sql
+        config:
+          query: >
+            SELECT id, sum(id) OVER (ordered ROWS 1 PRECEDING) AS total FROM PCOLLECTION
+            WINDOW shops AS (PARTITION BY shop), ordered AS (shops ORDER BY id) QUALIFY count(*) OVER shops > 1
+    expect: [{id: 1, total: 1}, {id: 2, total: 3}, {id: 3, total: 3}, {id: 4, total: 7}]
+
+  - name: a window can't change the partitions of the one that it builds on
+    steps: [*sales, {type: Sql, config: {query: "SELECT count(*) OVER (w PARTITION BY id) FROM PCOLLECTION WINDOW w AS (ORDER BY id)"}}]
+    refuse: [write this window out in full]
+
+  - name: a frame takes an interval with no quotes
+    steps:
+      - *sales
+      - type: Sql
+        config:
+          query: >
+            SELECT sum(id) OVER (ORDER BY CAST(id AS TIMESTAMP) RANGE INTERVAL 1 SECOND PRECEDING) AS total
+            FROM PCOLLECTION WHERE id <> 3
+    expect: [{total: 1}, {total: 3}, {total: 4}, {total: 9}]
+
+  - name: lag does not cut the fraction off its default
+    steps: [*sales, {type: Sql, config: {query: "SELECT lag(id, 1, 0.5) OVER (ORDER BY id) FROM PCOLLECTION"}}]
+    refuse: [cast its first argument]
+
+  - name: lag refuses a distance that is a column
+    steps: [*sales, {type: Sql, config: {query: "SELECT lag(shop, id) OVER (ORDER BY id) FROM PCOLLECTION"}}]
+    refuse: [must be a constant]
+
+  - name: semi and anti joins take USING, and need no side
+    pipeline:
+      transforms:
+        - *sales
+        - *refunds
+        - type: Sql
+          name: Query
+          input: *both
+          config:
+            query: >
+              SELECT id FROM sales LEFT ANTI JOIN refunds USING (id)
+              UNION ALL SELECT -id FROM sales SEMI JOIN refunds USING (id)
+        - *print
+    expect: [{id: 2}, {id: 4}, {id: 5}, {id: -1}, {id: -3}]
+
+  - name: a number with an underscore is not read as a smaller one and an alias
+    steps: [*sales, {type: Sql, config: {query: "SELECT amount * 1_000 FROM PCOLLECTION"}}]
+    refuse: ["a number can't hold `_`"]
+
+  - name: UNNEST takes a list made of the row's columns
+    steps: [*sales, {type: Sql, config: {query: "SELECT n FROM PCOLLECTION s, UNNEST([s.id, s.amount]) AS n WHERE id = 2"}}]
+    expect: [{n: 2}, {n: 20}]
+
   - name: a stream can't be sorted whole
     steps: [*taps, {type: Sql, config: {query: "SELECT who FROM PCOLLECTION ORDER BY who"}}]
     refuse: ["a stream can't be sorted"]

@@ -52,6 +52,12 @@ impl Text {
         }
         let tokens = Tokenizer::new(&GenericDialect, &self.query).tokenize_with_location();
         let mut tokens = tokens.map_err(|error| self.malformed(&error.to_string()))?;
+        // `1_000` would be 1, with the alias `_000`.
+        let is_separated = |pair: &&[TokenWithSpan]| matches!((&pair[0].token, &pair[1].token), (Token::Number(..), Token::Word(rest)) if rest.value.starts_with('_'));
+        if let Some(pair) = tokens.windows(2).find(is_separated) {
+            let error = Error::pipeline("a number can't hold `_`").with_help("write only its digits");
+            return Err(self.point(error, pair[0].span.start));
+        }
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
         while tokens.pop_if(|token| token.token == Token::SemiColon).is_some() {}
         check_size(&tokens).map_err(|error| self.blame(error))?;

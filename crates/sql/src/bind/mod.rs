@@ -1,6 +1,7 @@
 //! From tokens to DataFusion's logical plan, with every name resolved.
 
 mod functions;
+mod named_windows;
 mod prepare;
 mod respell;
 mod tables;

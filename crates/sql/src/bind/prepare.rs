@@ -10,6 +10,7 @@ use datafusion_sql::sqlparser::ast::{
 };
 use penstock_plan::{Error, Result};
 
+use super::named_windows::NamedWindows;
 use super::tables::Tables;
 use super::{functions, using};
 use crate::table_windows::WINDOW_FUNCTIONS;
@@ -27,11 +28,14 @@ pub fn prepare(tree: &mut ast::Query, query: &Query, tables: &mut Tables) -> Res
 }
 
 /// One query on the way down the tree.
+#[derive(Default)]
 struct Scope {
     ctes: Vec<String>,
     /// The size of each CTE that has been visited, and so can be used.
     cte_parts: Vec<usize>,
     parts: usize,
+    /// Those of the `SELECT` that was entered last.
+    windows: NamedWindows,
 }
 
 struct Preparer<'a, 'b> {
@@ -54,7 +58,7 @@ impl VisitorMut for Preparer<'_, '_> {
 
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
         let ctes = query.with.iter().flat_map(|with| &with.cte_tables).map(|cte| cte.alias.name.value.clone());
-        self.scopes.push(Scope { ctes: ctes.collect(), cte_parts: Vec::new(), parts: 0 });
+        self.scopes.push(Scope { ctes: ctes.collect(), ..Scope::default() });
         flow(refuse_any(&[
             (query.with.as_ref().is_some_and(|with| with.recursive), "RECURSIVE"),
             (!query.locks.is_empty() || query.for_clause.is_some(), "FOR"),
@@ -94,10 +98,12 @@ impl VisitorMut for Preparer<'_, '_> {
             (select.prewhere.is_some(), "PREWHERE"),
             (!select.connect_by.is_empty(), "CONNECT BY"),
         ]))?;
+        flow(self.define(std::mem::take(&mut select.named_window)))?;
         if select.projection.is_empty() {
             select.projection.push(SelectItem::Wildcard(Default::default()));
         }
         name_columns(&mut select.projection, self.query.naming);
+        select.from.iter_mut().for_each(name_sides);
         select.from.iter_mut().for_each(using::bracket);
         if let GroupByExpr::Expressions(keys, _) = &mut select.group_by {
             // A window is two keys. The call itself becomes the start.
@@ -134,6 +140,13 @@ impl VisitorMut for Preparer<'_, '_> {
                 quote_fields(root, access_chain);
                 ControlFlow::Continue(())
             }
+            // In a window's frame, DataFusion takes `INTERVAL '7' DAY` but not `INTERVAL 7 DAY`.
+            Sql::Interval(ast::Interval { value, .. }) => {
+                if let Sql::Value(ast::ValueWithSpan { value: ast::Value::Number(digits, _), .. }) = &**value {
+                    **value = Sql::value(ast::Value::SingleQuotedString(digits.clone()));
+                }
+                ControlFlow::Continue(())
+            }
             Sql::AtTimeZone { .. } => flow(Err(unsupported("AT TIME ZONE"))),
             _ => ControlFlow::Continue(()),
         }
@@ -150,6 +163,12 @@ impl Preparer<'_, '_> {
         let Some(scope) = self.scopes.last_mut() else { return Ok(()) };
         scope.parts += parts;
         if scope.parts > MAX_PARTS { Err(too_big(format_args!("{MAX_PARTS} tables and subqueries"))) } else { Ok(()) }
+    }
+
+    fn define(&mut self, windows: Vec<ast::NamedWindowDefinition>) -> Result<()> {
+        let Some(scope) = self.scopes.last_mut() else { return Ok(()) };
+        scope.windows = NamedWindows::new(windows)?;
+        Ok(())
     }
 
     /// The name and size of the CTE that `name` means.
@@ -193,7 +212,11 @@ impl Preparer<'_, '_> {
                 alias.columns.push(ast::TableAliasColumnDef::from_name(&alias.name.value));
                 Ok(())
             }
-            TableFactor::UNNEST { .. } | TableFactor::NestedJoin { .. } => Ok(()),
+            TableFactor::UNNEST { .. } => Ok(()),
+            TableFactor::NestedJoin { table_with_joins, .. } => {
+                name_sides(table_with_joins);
+                Ok(())
+            }
             TableFactor::Pivot { .. } => Err(unsupported("PIVOT")),
             TableFactor::Unpivot { .. } => Err(unsupported("UNPIVOT")),
             TableFactor::MatchRecognize { .. } => Err(unsupported("MATCH_RECOGNIZE")),
@@ -214,6 +237,9 @@ impl Preparer<'_, '_> {
             None if !can_slide && function.filter.is_some() => Err(unsupported("FILTER on a function of one row")),
             _ => Ok(()),
         }?;
+        if let Some((window, scope)) = function.over.take().zip(self.scopes.last()) {
+            function.over = Some(ast::WindowType::WindowSpec(scope.windows.spell_out(window)?));
+        }
         if let FunctionArguments::List(list) = &mut function.args
             && name.value == "count"
             && let [] | [ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Wildcard)] = list.args[..]
@@ -221,6 +247,17 @@ impl Preparer<'_, '_> {
             list.args = vec![argument(one())];
         }
         Ok(())
+    }
+}
+
+/// A `SEMI` or `ANTI` join with no side keeps rows of the left.
+fn name_sides(tables: &mut ast::TableWithJoins) {
+    for join in &mut tables.joins {
+        join.join_operator = match &join.join_operator {
+            ast::JoinOperator::Semi(on) => ast::JoinOperator::LeftSemi(on.clone()),
+            ast::JoinOperator::Anti(on) => ast::JoinOperator::LeftAnti(on.clone()),
+            _ => continue,
+        };
     }
 }
 
@@ -271,8 +308,8 @@ fn bare_column(tree: &Sql) -> Option<&Ident> {
 }
 
 fn respell(tree: &Sql) -> Option<Sql> {
-    let call = |name: &str, arguments: [Sql; 2]| {
-        let args = arguments.map(argument).into();
+    let call = |name: &str, arguments: Vec<Sql>| {
+        let args = arguments.into_iter().map(argument).collect();
         Sql::Function(ast::Function {
             name: Ident::new(name).into(),
             args: FunctionArguments::List(ast::FunctionArgumentList {
@@ -292,8 +329,13 @@ fn respell(tree: &Sql) -> Option<Sql> {
         Sql::Floor { expr, field: ast::CeilFloorKind::DateTimeField(unit) }
             if *unit != ast::DateTimeField::NoDateTime =>
         {
-            Some(call("date_trunc", [Sql::value(ast::Value::SingleQuotedString(unit.to_string())), (**expr).clone()]))
+            Some(call(
+                "date_trunc",
+                vec![Sql::value(ast::Value::SingleQuotedString(unit.to_string())), (**expr).clone()],
+            ))
         }
+        // Between square brackets, DataFusion sees no outer query.
+        Sql::Array(list) => Some(call("make_array", list.elem.clone())),
         _ => bare_column(tree).cloned().map(Sql::Identifier),
     }
 }

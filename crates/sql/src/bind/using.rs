@@ -20,6 +20,10 @@ fn shared(join: &ast::Join) -> Option<(JoinType, &[ast::ObjectName])> {
         JoinOperator::Left(constraint) | JoinOperator::LeftOuter(constraint) => (JoinType::Left, constraint),
         JoinOperator::Right(constraint) | JoinOperator::RightOuter(constraint) => (JoinType::Right, constraint),
         JoinOperator::FullOuter(constraint) => (JoinType::Full, constraint),
+        JoinOperator::LeftSemi(constraint) => (JoinType::LeftSemi, constraint),
+        JoinOperator::LeftAnti(constraint) => (JoinType::LeftAnti, constraint),
+        JoinOperator::RightSemi(constraint) => (JoinType::RightSemi, constraint),
+        JoinOperator::RightAnti(constraint) => (JoinType::RightAnti, constraint),
         _ => return None,
     };
     match constraint {
@@ -113,6 +117,10 @@ fn merge(left: LogicalPlan, right: LogicalPlan, kind: JoinType, names: &[String]
         equated.extend(lefts.into_iter().chain(rights).map(|column| (merged.clone(), Logical::Column(column))));
     }
     let joined = LogicalPlanBuilder::from(left).join_on(right, kind, conditions)?.build()?;
+    if !matches!(kind, JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full) {
+        // Only one side's columns come out.
+        return Ok(joined);
+    }
     let is_replaced = |column: &Column| equated.iter().any(|(merged, _)| merged.try_as_col() == Some(column));
     shown.extend(joined.schema().columns().into_iter().filter(|column| !is_replaced(column)).map(Logical::Column));
     let projection = LogicalPlan::Projection(Projection::try_new(shown, Arc::new(joined))?);

@@ -197,13 +197,17 @@ impl Lowering<'_> {
         relation: &mut Relation,
         WindowFunction { fun, params }: &WindowFunction,
     ) -> Result<WindowCall> {
-        let mut arguments = params.args.iter().map(|tree| self.compile(relation, tree)).collect::<Result<_>>()?;
+        let mut arguments: Vec<Expr> =
+            params.args.iter().map(|tree| self.compile(relation, tree)).collect::<Result<_>>()?;
         let function = match fun {
             WindowFunctionDefinition::AggregateUDF(stand_in) => {
                 arguments = Aggregate::call(stand_in.name(), arguments)?.args;
                 WindowFunctionDefinition::AggregateUDF(library_aggregate(stand_in.name()).unwrap_or(stand_in).clone())
             }
-            other => other.clone(),
+            other => {
+                check_settings(other.name(), &params.args, &arguments)?;
+                other.clone()
+            }
         };
         Ok(WindowCall {
             name: self.fresh(fun.name()),
@@ -282,4 +286,19 @@ fn is_ordered(node: &LogicalPlan) -> bool {
         LogicalPlan::SubqueryAlias(alias) => is_ordered(&alias.input),
         _ => false,
     }
+}
+
+/// Refuses a count that differs from row to row, and a default that would lose its fraction.
+fn check_settings(function: &str, trees: &[Logical], arguments: &[Expr]) -> Result<()> {
+    if trees.get(usize::from(function != "ntile")).is_some_and(Logical::any_column_refs) {
+        return Err(Error::pipeline(format!("the count of `{function}` must be a constant")).about(function));
+    }
+    if let [value, _, default] = arguments
+        && value.data_type().is_integer()
+        && (default.data_type().is_floating() || default.data_type().is_decimal())
+    {
+        let error = Error::pipeline(format!("`{function}` of integers can't have a default that is not one"));
+        return Err(error.with_help("cast its first argument to `DOUBLE`").about(function));
+    }
+    Ok(())
 }
