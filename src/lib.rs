@@ -25,7 +25,10 @@ pub use mimalloc::MiMalloc as Allocator;
 pub use penstock_api::*;
 pub use penstock_io::read::{CsvOptions, EventTime, Header, ReadFormat, ReadOptions};
 pub use penstock_io::write::{WriteFormat, WriteOptions};
-pub use penstock_model::{Accumulation, Calendar, CalendarUnit, Micros, Sliding, TimestampCombiner, Trigger, Window, WindowFn, Windowing, time};
+pub use penstock_model::{
+    Accumulation, Calendar, CalendarUnit, Micros, Sliding, TimestampCombiner, Trigger, Window, WindowFn, Windowing,
+    time,
+};
 pub use penstock_plan::{Error, ErrorKind};
 
 use arguments::{Command, PipelineArguments, RunOptions};

@@ -19,8 +19,10 @@ use timely::worker::{ProgressMode, Worker};
 
 use crate::parcel::{Address, Contents, Courier, Cut, Loan, Parcel, Report};
 
-/// The bytes that one stage of one worker may have outstanding.
-const CREDIT: usize = 16 << 20;
+/// The bytes that one stage of one worker may have outstanding: a share of the worker's memory, within limits.
+fn credit_for(memory: usize) -> usize {
+    (memory / 16).clamp(1 << 20, 16 << 20)
+}
 
 type Rows = (Address, Loan, RecordBatch);
 
@@ -64,12 +66,13 @@ pub struct Mail {
     /// One for each stage, and a last one for repayments, which belong to no step.
     outboxes: Vec<Handle<u64, CapacityContainerBuilder<Parcel>>>,
     inbox: Rc<RefCell<Inbox>>,
+    credit: usize,
     /// The bytes taken and not yet repaid, by the worker and stage that sent them.
     debts: HashMap<(usize, usize), usize>,
 }
 
 impl Mail {
-    pub fn new(allocator: Allocator, stages: usize, first_step: u64) -> Self {
+    pub fn new(allocator: Allocator, stages: usize, first_step: u64, memory: usize) -> Self {
         // Stages run outside timely's scheduler, so their progress has to be told at once.
         let config = timely::WorkerConfig::default().progress_mode(ProgressMode::Eager);
         // With no timer, timely never parks.
@@ -96,19 +99,24 @@ impl Mail {
             };
             (0..=stages).map(connect).collect()
         });
-        Self { worker, outboxes, inbox, debts: HashMap::new() }
+        Self { worker, outboxes, inbox, credit: credit_for(memory), debts: HashMap::new() }
     }
 
     /// Sends rows as part of the step that `from_stage` is in.
     pub fn send(&mut self, from_stage: usize, worker: usize, address: Address, batch: RecordBatch) {
-        let loan = Loan { worker: self.worker.index(), stage: from_stage, bytes: batch.get_array_memory_size() };
+        let loan = Loan {
+            worker: self.worker.index(),
+            stage: from_stage,
+            bytes: batch.get_array_memory_size(),
+            credit: self.credit,
+        };
         self.inbox.borrow_mut().outstanding[from_stage] += loan.bytes;
         self.outboxes[from_stage].send_batch(&mut Parcel::new(worker, Contents::Rows(address, loan), Some(batch)));
     }
 
     /// Whether a stage must wait for what it has sent to be taken.
     pub fn is_backed_up(&self, stage: usize) -> bool {
-        self.inbox.borrow().outstanding[stage] > CREDIT
+        self.inbox.borrow().outstanding[stage] > self.credit
     }
 
     /// Ends a stage's step, and tells every worker.
@@ -136,7 +144,7 @@ impl Mail {
         let debt = self.debts.entry((loan.worker, loan.stage)).or_default();
         *debt += loan.bytes;
         // All that the workers together hold back is a fraction of the credit.
-        if *debt > CREDIT / (4 * self.worker.peers()) {
+        if *debt > loan.credit / (4 * self.worker.peers()) {
             let repayment = Contents::Repayment(Loan { bytes: std::mem::take(debt), ..loan });
             self.outboxes.last_mut()?.send_batch(&mut Parcel::new(loan.worker, repayment, None));
         }

@@ -44,6 +44,8 @@ pub struct Loan {
     pub worker: usize,
     pub stage: usize,
     pub bytes: usize,
+    /// The limit, which differs between hosts with their memory.
+    pub credit: usize,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -140,7 +142,7 @@ mod tests {
     fn rows_survive_the_trip_through_bytes() {
         let batch = hidden::batch(2, [(Hidden::Time.name(), hidden::instants(vec![7, -7]))]).unwrap();
         let address = Address { stage: 1, node: 2, input: 3 };
-        let contents = Contents::Rows(address, Loan { worker: 4, stage: 0, bytes: 16 });
+        let contents = Contents::Rows(address, Loan { worker: 4, stage: 0, bytes: 16, credit: 64 });
         let arrived = Parcel::decode(Parcel::new(0, contents, Some(batch.clone())).bytes()).unwrap();
         assert!(matches!(arrived.contents, Some(Contents::Rows(to, Loan { bytes: 16, .. })) if to == address));
         assert_eq!(arrived.batch, Some(batch));

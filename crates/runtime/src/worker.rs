@@ -55,7 +55,13 @@ pub fn run(shared: &Shared, allocator: Allocator, pauses: &Sender<Pause>) -> Res
     let nodes = wiring::open_nodes(plan, worker, shared.host)?;
     let mut run = Run {
         shared,
-        context: Context { plan, signals, meters, worker, mail: Mail::new(allocator, nodes.len(), first_step) },
+        context: Context {
+            plan,
+            signals,
+            meters,
+            worker,
+            mail: Mail::new(allocator, nodes.len(), first_step, shared.memory / shared.host.workers),
+        },
         stages: nodes.into_iter().enumerate().map(|(index, nodes)| Stage::new(index, nodes, first_step)).collect(),
         pacer: Pacer::new(first_step, plan.flow() != Flow::Batch),
         is_scripted: plan.sources().any(|source| source.is_scripted()),

@@ -7,6 +7,6 @@ mod pending;
 
 pub use bucket::{Bucket, block_on, is_url};
 pub use folder::{Folder, unless_absent};
+pub use object::{Download, Fetch, Object};
 pub use object_store::path::Path as Key;
 pub use pending::PendingObject;
-pub use object::{Download, Fetch, Object};

@@ -86,9 +86,19 @@ const ERROR_HANDLING: Key =
 
 /// Every type of transform.
 pub fn all() -> impl Iterator<Item = &'static TransformType> {
-    [inline::TYPES, read::TYPES, rowwise::TYPES, time::TYPES, grouping::TYPES, sql::TYPES, relational::TYPES, write::TYPES, delta::TYPES]
-        .into_iter()
-        .flatten()
+    [
+        inline::TYPES,
+        read::TYPES,
+        rowwise::TYPES,
+        time::TYPES,
+        grouping::TYPES,
+        sql::TYPES,
+        relational::TYPES,
+        write::TYPES,
+        delta::TYPES,
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// The type that a step's `type` names.
