@@ -99,12 +99,13 @@ fn position<K: Borrow<Q>, Q: Ord + ?Sized, V>(entries: &[(K, V)], key: &Q) -> Re
     entries.binary_search_by(|(other, _)| other.borrow().cmp(key))
 }
 
-/// Looks at the end first, since times mostly come in order.
+/// Looks back from the end, since times mostly come in about their order and the end is what has been fetched.
 #[inline]
 fn count_before<K: Ord, V>(entries: &[(K, V)], limit: &K) -> usize {
-    match entries.last() {
-        Some((last, _)) if last >= limit => entries.partition_point(|(key, _)| key < limit),
-        _ => entries.len(),
+    let (older, recent) = entries.split_at(entries.len().saturating_sub(4));
+    match recent.iter().rposition(|(key, _)| key < limit) {
+        Some(place) => older.len() + place + 1,
+        None => older.partition_point(|(key, _)| key < limit),
     }
 }
 

@@ -34,6 +34,8 @@ pub struct Budget {
     pub bytes: usize,
     /// The folder to spill into.
     pub scratch: PathBuf,
+    /// Whether what it sends may cross a network, where each byte costs several times as much.
+    pub is_clustered: bool,
 }
 
 /// Where a reader or an operator puts its rows. A call runs the later steps, and waits for them if they are behind:

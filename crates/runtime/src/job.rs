@@ -184,6 +184,7 @@ fn start_steps(plan: &mut Plan, attempt: &Attempt, start: &Manifest, memory: usi
     let budget = Budget {
         bytes: memory / (MEMORY_PER_STATE_BYTE * attempt.host.workers * stateful.max(1)),
         scratch: std::env::temp_dir(),
+        is_clustered: attempt.host.count > 1,
     };
     for index in 0..plan.steps().len() {
         let positions = start.positions.get(&plan.steps()[index].name).map_or(&[][..], Vec::as_slice);

@@ -18,6 +18,8 @@ const MAX_CELLS: usize = 1 << 18;
 const MAX_BYTES: usize = 64 << 20;
 /// With fewer rows to a cell than this, combining costs more than the exchange that it saves.
 const WORTHWHILE_ROWS: usize = 8;
+/// The same across a network, for windows that don't merge: sessions cost too much to find twice.
+const WORTHWHILE_ROWS_ON_A_CLUSTER: usize = 2;
 /// How many times as many rows go straight through before combining is tried again.
 const PAUSE_FACTOR: usize = 30;
 
@@ -28,6 +30,7 @@ pub struct Sender {
     workers: usize,
     groups: Groups,
     max_bytes: usize,
+    worthwhile_rows: usize,
     combined_rows: usize,
     /// How many more rows are to be sent as they are.
     bypass: usize,
@@ -39,11 +42,16 @@ impl Sender {
     pub fn new(recipe: Arc<Recipe>, worker: Worker, budget: Option<&Budget>) -> Result<Self> {
         let can_combine = !recipe.takes_retractions && !matches!(recipe.assigner(), Some(WindowFn::Count { .. }));
         let bypass = if can_combine && (worker.count > 1 || Self::must_combine(&recipe)) { 0 } else { usize::MAX };
+        let worthwhile_rows = match budget {
+            Some(Budget { is_clustered: true, .. }) if !recipe.merges => WORTHWHILE_ROWS_ON_A_CLUSTER,
+            _ => WORTHWHILE_ROWS,
+        };
         Ok(Self {
             groups: Groups::new(recipe.clone())?,
             recipe,
             workers: worker.count,
             max_bytes: budget.map_or(MAX_BYTES, |budget| MAX_BYTES.min(budget.bytes / 2)),
+            worthwhile_rows,
             combined_rows: 0,
             bypass,
             watermark: BEGINNING,
@@ -75,7 +83,7 @@ impl Sender {
 
     fn flush(&mut self, output: &mut dyn Output) -> Result<()> {
         let (rows, slots) = (std::mem::take(&mut self.combined_rows), self.groups.slots());
-        if rows < slots.len() * WORTHWHILE_ROWS && !Self::must_combine(&self.recipe) {
+        if rows < slots.len() * self.worthwhile_rows && !Self::must_combine(&self.recipe) {
             self.bypass = rows * PAUSE_FACTOR;
         }
         for slots in slots.chunks(BATCH_ROWS) {

@@ -47,7 +47,8 @@ impl SessionIndex {
     ) -> Vec<(Slot, Slot)> {
         self.last.resize(cells.key_limit(), NO_SESSION);
         self.earlier.resize_with(cells.key_limit(), Timeline::default);
-        let (mut merges, mut displaced) = (Vec::new(), Vec::new());
+        // What needs a timeline is left until after, and done in bulk, so that its memory can be asked for ahead.
+        let (mut displaced, mut stragglers) = (Vec::new(), Vec::new());
         for (row, window) in windows.enumerate() {
             prefetch(keys.get(row + AHEAD).and_then(|&later| self.last.get(later as usize)));
             let key = keys[row];
@@ -61,24 +62,26 @@ impl SessionIndex {
                 cells.set_window(last.slot, last.window);
                 last.slot
             } else {
-                self.file(&mut displaced);
-                self.join_earlier(cells, key, window, &mut merges)
+                stragglers.push((key, (row, window)));
+                continue;
             };
         }
-        self.file(&mut displaced);
+        for (place, (key, session)) in displaced.iter().enumerate() {
+            self.prefetch_timelines(&displaced[place..]);
+            self.earlier[*key as usize].insert(session.window.start, (session.window.end, session.slot));
+        }
+        let mut merges = Vec::new();
+        for (place, &(key, (row, window))) in stragglers.iter().enumerate() {
+            self.prefetch_timelines(&stragglers[place..]);
+            keys[row] = self.join_earlier(cells, key, window, &mut merges);
+        }
         merges
     }
 
-    /// Puts sessions that are no longer last in their timelines: many at once, so that their memory can be asked for
-    /// ahead.
-    fn file(&mut self, displaced: &mut Vec<(KeyId, Last)>) {
-        for (place, (key, session)) in displaced.iter().enumerate() {
-            let timeline = |ahead| displaced.get(place + ahead).map(|(later, _)| &self.earlier[*later as usize]);
-            prefetch(timeline(AHEAD));
-            prefetch(timeline(AHEAD / 2).and_then(Timeline::last_in_place));
-            self.earlier[*key as usize].insert(session.window.start, (session.window.end, session.slot));
-        }
-        displaced.clear();
+    fn prefetch_timelines<T>(&self, coming: &[(KeyId, T)]) {
+        let timeline = |ahead: usize| coming.get(ahead).map(|(key, _)| &self.earlier[*key as usize]);
+        prefetch(timeline(AHEAD));
+        prefetch(timeline(AHEAD / 2).and_then(Timeline::last_in_place));
     }
 
     fn join_earlier(

@@ -39,7 +39,7 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn new(budget: Option<&Budget>, frames_in_budget: usize) -> Rc<Self> {
-        let unlimited = || Budget { bytes: usize::MAX, scratch: std::env::temp_dir() };
+        let unlimited = || Budget { bytes: usize::MAX, scratch: std::env::temp_dir(), is_clustered: false };
         Rc::new(Self { budget: budget.cloned().unwrap_or_else(unlimited), frames_in_budget, file: OnceCell::new() })
     }
 

@@ -140,7 +140,7 @@ impl<'a> Rig<'a> {
         let mut demands = vec![Demand::default(); transform.ports().len()];
         demands[0] = demand;
         let inputs = transform.prune(&demands).unwrap().len();
-        transform.set_budget(Budget { bytes: self.budget, scratch: std::env::temp_dir() });
+        transform.set_budget(Budget { bytes: self.budget, scratch: std::env::temp_dir(), is_clustered: false });
         let open = |worker| {
             (
                 (0..inputs).map(|input| transform.open_sender(worker, input).unwrap()).collect(),
