@@ -110,22 +110,7 @@ mod portable {
     use super::*;
 
     #[derive(Serialize, Deserialize)]
-    #[serde(remote = "ErrorKind")]
-    enum Kind {
-        Pipeline,
-        Data,
-        SchemaWidened,
-        Environment,
-        ClosedPipe,
-        Interrupted,
-        Fenced,
-        PeerLost,
-        Internal,
-    }
-
-    #[derive(Serialize, Deserialize)]
     struct Parts {
-        #[serde(with = "Kind")]
         kind: ErrorKind,
         message: String,
         help: Option<String>,

@@ -68,6 +68,12 @@ impl Progress {
         self.watermark == FOREVER
     }
 
+    /// The same, with the watermark no later than `hold`. An idle input holds nothing back, but a hold still must.
+    #[must_use]
+    pub fn held_at(self, hold: Micros) -> Self {
+        Self { watermark: self.watermark.min(hold), idle: self.idle && hold >= self.watermark, ..self }
+    }
+
     /// The progress of two collections, or of two workers' shares of one, taken together.
     #[must_use]
     pub fn meet(self, other: Self) -> Self {

@@ -279,11 +279,7 @@ impl SymmetricJoin {
         };
         let hold = hold.filter(|_| self.shape.timed).unwrap_or(FOREVER);
         if self.rules.settles && !self.shape.windowing.can_fire_twice() {
-            Progress {
-                watermark: progress.watermark.min(hold),
-                idle: progress.idle && hold >= progress.watermark,
-                ..progress
-            }
+            progress.held_at(hold)
         } else {
             Progress { revisable_from: progress.revisable_from.min(hold), ..progress }
         }

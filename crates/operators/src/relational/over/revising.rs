@@ -168,11 +168,7 @@ impl Operator for Revising {
             None => BEGINNING,
         };
         Ok(if self.waits_for_close {
-            Progress {
-                watermark: progress.watermark.min(hold),
-                idle: progress.idle && hold >= progress.watermark,
-                ..progress
-            }
+            progress.held_at(hold)
         } else {
             Progress { revisable_from: progress.revisable_from.min(hold), ..progress }
         })
