@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
-use penstock_plan::{Error, ErrorKind, Result};
+use penstock_connect::variable;
+use penstock_plan::{Error, ErrorKind, Result, root_cause};
 use penstock_server::auth::{ADMIN_TOKEN_FILE, check_id};
 use penstock_server::{Code, Config};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -90,14 +91,15 @@ impl Client {
             let unread =
                 |cause: String| Error::pipeline(format!("can't read the certificates in {}: {cause}", path.display()));
             let pem = std::fs::read(path).map_err(|error| unread(error.to_string()))?;
-            builder = builder
-                .tls_certs_only(reqwest::Certificate::from_pem_bundle(&pem).map_err(|error| unread(causes(&error)))?);
+            builder = builder.tls_certs_only(
+                reqwest::Certificate::from_pem_bundle(&pem).map_err(|error| unread(root_cause(&error).to_string()))?,
+            );
         }
         if url.starts_with("http:") {
             // Loading the machine's certificates takes longer than a call, and a proxy would see the token.
             builder = builder.tls_certs_only([]).no_proxy();
         }
-        let http = builder.build().map_err(|error| Error::new(ErrorKind::Environment, causes(&error)))?;
+        let http = builder.build().map_err(|error| Error::environment(root_cause(&error).to_string()))?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|error| Error::io("start a client", &error))?;
         Ok(Self { project: String::new(), location: String::new(), url, token: token.into(), http, runtime })
@@ -122,11 +124,10 @@ impl Client {
             Ok::<_, reqwest::Error>((response.status(), response.bytes().await?))
         });
         let (status, bytes) = answer.map_err(|error| {
-            Error::new(ErrorKind::Environment, format!("can't reach {}: {}", self.url, causes(&error.without_url())))
+            Error::environment(format!("can't reach {}: {}", self.url, root_cause(&error.without_url())))
                 .with_help("start `penstock serve`, or give its address in `--url` or PENSTOCK_URL")
         })?;
-        let stranger =
-            || Error::new(ErrorKind::Environment, format!("{} answered {status}, and not as Penstock does", self.url));
+        let stranger = || Error::environment(format!("{} answered {status}, and not as Penstock does", self.url));
         let mut value: Value = serde_json::from_slice(&bytes).map_err(|_| stranger())?;
         if status.is_success() {
             return Ok(value);
@@ -164,16 +165,6 @@ impl Client {
 pub fn translate(error: penstock_server::Error) -> Error {
     let is_theirs = matches!(error.code, Code::Internal | Code::Unavailable);
     Error::new(if is_theirs { ErrorKind::Environment } else { ErrorKind::Pipeline }, error.message)
-}
-
-/// The innermost cause is the one that says what to mend.
-fn causes(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
-}
-
-/// An environment variable, unless it is unset or empty.
-pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 /// Text as one segment of a path, or one value of a query.

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use penstock_expr::Clock;
 use penstock_io::read::ReadContext;
+use penstock_plan::log::say;
 use penstock_plan::{Error, ErrorKind, Flow, Plan, Result, Source};
 use penstock_runtime::{Checkpoints, Job, Outcome, Peers, Status};
 use penstock_server::jobs::protocol::Report;
@@ -17,7 +18,7 @@ use crate::monitor::Monitor;
 use crate::program::Program;
 use crate::progress::Showing;
 use crate::saved::{self, Saved};
-use crate::{Failure, hosted, say, summary};
+use crate::{Failure, hosted, summary};
 pub use cluster::prepare_host;
 
 /// A read that is cut off more often than this may be what brings its server down.
@@ -180,7 +181,7 @@ impl Execution {
             ErrorKind::SchemaWidened if plan.can_start_over() => Ok(true),
             ErrorKind::InputLost if *losses < MOST_LOSSES && (plan.can_start_over() || can_resume()) => {
                 *losses += 1;
-                say(&format!("warning: {}. Reading it again.", error.message()));
+                say(format_args!("warning: {}. Reading it again.", error.message()));
                 Ok(false)
             }
             _ => Err(error),
@@ -208,7 +209,7 @@ impl Execution {
         // A query that went well says nothing but its rows.
         let is_plain = outcome != Outcome::AlreadyFinished && status.late + status.rejected == 0;
         if !(is_plain && matches!(self.program, Program::Sql(_) | Program::Profile(_))) {
-            say(&summary::summary(plan, status, outcome, saved, self.started.elapsed()));
+            say(summary::summary(plan, status, outcome, saved, self.started.elapsed()));
         }
         if outcome == Outcome::Stopped && plan.flow() != Flow::Unbounded {
             let error = Error::new(
@@ -234,6 +235,6 @@ fn unless_harmless(error: Error, plan: &Plan, saved: &[Saved]) -> Error {
     if error.kind() != ErrorKind::ClosedPipe || file_sinks == plan.sinks().count() || file_sinks == saved.len() {
         return error;
     }
-    Error::new(ErrorKind::Environment, "the job's output was closed before its files were finished")
+    Error::environment("the job's output was closed before its files were finished")
         .with_help("read all that it prints, or write that to a file too")
 }

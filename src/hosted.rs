@@ -3,10 +3,11 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::{AsFd, AsRawFd};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use penstock_plan::{Error, ErrorKind, Plan, Result};
+use parking_lot::Mutex;
+use penstock_plan::{Error, Plan, Result};
 use penstock_runtime::Status;
 use penstock_server::jobs::protocol::{Brief, CHECKPOINTS, Outline, Report, Task, Work};
 use penstock_server::jobs::{HIDDEN, TYPED_VARIABLES, Workload, isolation};
@@ -37,7 +38,7 @@ pub fn report(report: impl FnOnce() -> Report) {
     if let Some(service) = SERVICE.get() {
         let line = serde_json::to_string(&report()).unwrap_or_default() + "\n";
         // If the service is gone, so is this process in a moment.
-        let _ = service.lock().unwrap_or_else(PoisonError::into_inner).write_all(line.as_bytes());
+        let _ = service.lock().write_all(line.as_bytes());
     }
 }
 
@@ -121,7 +122,7 @@ fn carry_out(
     if must_hide && !is_isolated {
         let help = "allow it user namespaces; or, on Linux 6.2 or later, keep `--data` and the TLS key outside the \
                     working directory, TMPDIR and `--local-cloud`";
-        let error = Error::new(ErrorKind::Environment, "this system gives the service no mount namespace");
+        let error = Error::environment("this system gives the service no mount namespace");
         return Err(Failure::while_running(error.with_help(help)));
     }
     // A service that was killed starts the job again, and it must not run twice.

@@ -6,11 +6,12 @@ mod views;
 use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
+use penstock_plan::log::say;
 use penstock_plan::{Error, ErrorKind, Result};
 use serde_json::{Value, json};
 
 use crate::client::{Client, ClientArguments, Method, escape, text};
-use crate::{Failure, hosted, print, say};
+use crate::{Failure, hosted, print};
 use submit::SubmitArguments;
 
 const FIRST_POLL: Duration = Duration::from_millis(20);
@@ -176,7 +177,7 @@ impl Jobs {
         self.client.call(Method::PUT, &path, Some(&json!({"requestedState": state})))?;
         let job = self.wait(&id, |_| !arguments.wait)?;
         failure(&job).map_or(Ok(()), Err)?;
-        say(&views::state(&job));
+        say(views::state(&job));
         Ok(String::new())
     }
 

@@ -120,8 +120,3 @@ impl Failure {
         Self { error, status }
     }
 }
-
-/// Prints a line on standard error. With that closed there is nobody to tell, so the job goes on.
-fn say(line: &str) {
-    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
-}

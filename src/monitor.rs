@@ -6,6 +6,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender, bounded, never, select, tick, unbounded};
 use penstock_cluster::Driver;
 use penstock_io::read::Waiting;
+use penstock_plan::log::say;
 use penstock_plan::{Error, Flow, Result};
 use penstock_runtime::{Job, Outcome, Status};
 use penstock_server::jobs::protocol::Report;
@@ -13,7 +14,7 @@ use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use crate::progress::{ProgressLine, Showing};
-use crate::{Failure, hosted, say};
+use crate::{Failure, hosted};
 
 /// How long a signal waits for the planning to end, so that the job can stop as it would have a moment later.
 const PLANNING_TICK: Duration = Duration::from_millis(500);
@@ -112,7 +113,7 @@ impl Monitor {
                     signal_hook::low_level::exit(Failure::JOB_FAILED.into());
                 }
                 (Some(path), None) if path != "-" && !std::mem::replace(&mut has_told, true) => {
-                    say(&format!("Waiting for the first rows of {path}, to learn its columns."));
+                    say(format_args!("Waiting for the first rows of {path}, to learn its columns."));
                     hosted::report(|| Report::Waiting);
                 }
                 _ => {}

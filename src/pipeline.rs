@@ -4,11 +4,12 @@ mod settings;
 mod tables;
 
 use clap::{Args, Subcommand};
+use penstock_plan::log::say;
 use penstock_plan::{Error, Result};
 use serde_json::{Value, json};
 
 use crate::client::{Client, ClientArguments, Method, escape, harmless, text};
-use crate::{Failure, print, say};
+use crate::{Failure, print};
 use settings::{Settings, WorkloadArguments};
 
 const AFTER_HELP: &str = "\
@@ -295,7 +296,7 @@ fn path(client: &Client, id: &str) -> String {
 fn preview(client: &Client, pipeline: &Value) -> Result<Value> {
     let preview = client.post(&format!("{}:preview", all(client)), pipeline)?;
     for warning in tables::items(&preview["warnings"]) {
-        say(&format!("warning: {}", text(warning)));
+        say(format_args!("warning: {}", text(warning)));
     }
     preview["problem"].as_str().map(Error::pipeline).map_or(Ok(preview), Err)
 }

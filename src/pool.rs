@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use penstock_cluster::Credentials;
+use penstock_plan::log::say;
 use penstock_plan::{Error, ErrorKind, Result};
 use penstock_server::jobs::{Heartbeat, JobSettings};
 use serde_json::json;
 
 use crate::client::Client;
-use crate::{Failure, diagnostic, say, worker};
+use crate::{Failure, diagnostic, worker};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// How long a worker that is told to stop waits for its jobs to move.
@@ -82,8 +83,8 @@ fn stay(client: &Client, mut heartbeat: Heartbeat, is_leaving: &AtomicBool) -> R
                 return Err(error.with_help("give both the same PENSTOCK_CLUSTER_SECRET and the same release"));
             }
             (_, true) => {}
-            (Ok(_), false) => say(&format!("In the pool of {} as {}", client.url(), heartbeat.address)),
-            (Err(error), false) => say(&format!("warning: {}. Trying again.", error.message())),
+            (Ok(_), false) => say(format_args!("In the pool of {} as {}", client.url(), heartbeat.address)),
+            (Err(error), false) => say(format_args!("warning: {}. Trying again.", error.message())),
         }
         has_joined |= answer.is_ok();
         std::thread::sleep(if heartbeat.is_leaving { HEARTBEAT / 10 } else { HEARTBEAT });

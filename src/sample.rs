@@ -1,12 +1,14 @@
 //! `--sample`: a plan whose sources stop early, and whose sinks only show what they get.
 
 use std::io::Write;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use parking_lot::Mutex;
+use penstock_plan::log::say;
 use penstock_plan::{
-    Action, Attempt, Commit, Demand, Error, Hidden, Host, Output, Plan, Port, Progress, Reader, Reading, Result, Role,
-    Shape, Sink, Source, Staged, Use, Worker, Writer, hidden,
+    Action, Attempt, Commit, Demand, Error, Hidden, Output, Plan, Port, Progress, Reader, Reading, Result, Role, Shape,
+    Sink, Source, Staged, Use, Worker, Writer, hidden,
 };
 
 /// Rewrites a plan that is not yet optimised, for one worker to run.
@@ -48,8 +50,8 @@ impl Source for Limited {
         Ok(Box::new(LimitedReader { reader: self.source.open(worker)?, wanted }))
     }
 
-    fn start(&mut self, host: Host, positions: &[String]) -> Result<()> {
-        self.source.start(host, positions)
+    fn start(&mut self, attempt: &Attempt, positions: &[String]) -> Result<()> {
+        self.source.start(&Attempt { is_sample: true, ..attempt.clone() }, positions)
     }
 
     fn position(&self) -> Result<String> {
@@ -124,16 +126,12 @@ impl Sink for Shown {
         demand
     }
 
-    fn start(&mut self, _: &Attempt) -> Result<()> {
-        Ok(())
-    }
-
     fn open(&self, _: Worker) -> Result<Box<dyn Writer>> {
         Ok(Box::new(self.clone()))
     }
 
     fn stage(&self) -> Result<Staged> {
-        Ok(Staged(std::mem::take(&mut self.lines.lock().unwrap_or_else(PoisonError::into_inner))))
+        Ok(Staged(std::mem::take(&mut self.lines.lock())))
     }
 
     fn commit(&self, commit: Commit<'_>) -> Result<()> {
@@ -142,7 +140,7 @@ impl Sink for Shown {
             return Ok(());
         }
         let plural = if lines.len() == 1 { "" } else { "s" };
-        crate::say(&format!("{} would get {} row{plural}:", self.name, lines.len()));
+        say(format_args!("{} would get {} row{plural}:", self.name, lines.len()));
         std::io::stdout().write_all(lines.concat().as_bytes()).map_err(|error| Error::io("print the sample", &error))
     }
 }
@@ -159,7 +157,7 @@ impl Writer for Shown {
             batch.num_rows(),
             visible.chain(retraction).collect::<Result<Vec<_>>>()?,
         )?)?;
-        self.lines.lock().unwrap_or_else(PoisonError::into_inner).extend(rows.iter().map(|row| format!("{row}\n")));
+        self.lines.lock().extend(rows.iter().map(|row| format!("{row}\n")));
         Ok(())
     }
 

@@ -47,7 +47,7 @@ pub fn add_sinks(plan: &mut Plan, directory: &Path) -> Result<Vec<Saved>> {
     for index in 0..plan.steps().len() {
         let name = plan.steps()[index].name.clone();
         if let Action::Sink(sink) = plan.action_mut(index) {
-            sink.identify(&name, &directory.join("rejected").join(file_name(&name)));
+            sink.save_refused_in(&directory.join("rejected").join(file_name(&name)));
         }
     }
     let mut all: Vec<Saved> = Vec::new();

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
+use penstock_connect::variable;
 use penstock_model::Micros;
 use penstock_plan::{Error, Result};
 use penstock_server::jobs::JobSettings;
@@ -104,7 +105,7 @@ impl ServeArguments {
             pubsub_listen: self.pubsub_listen.clone(),
             local_cloud: self.cloud.local_cloud.as_deref().map(whole).transpose()?,
             tls: self.tls_cert.clone().zip(self.tls_key.clone()).map(|(certificate, key)| Tls { certificate, key }),
-            admin_token: client::variable(TOKEN_VARIABLE)
+            admin_token: variable(TOKEN_VARIABLE)
                 .map(|token| token.trim().to_owned())
                 .filter(|token| !token.is_empty()),
             public_url: self.public_url.clone(),

@@ -107,7 +107,9 @@ pub fn parameter_list(list: &str) -> Result<Vec<(String, String)>> {
 fn read_file(path: &Path) -> Result<Parameters> {
     let name = path.to_string_lossy();
     let text = match &*name {
-        "-" => std::io::read_to_string(std::io::stdin()).map_err(|cause| Error::io("read standard input", &cause))?,
+        "-" => {
+            penstock_store::decode_text(std::io::stdin()).map_err(|cause| Error::io("read standard input", &cause))?
+        }
         _ => penstock_store::read_text(&name)?,
     };
     // A parser's own error would show the line, and so perhaps a secret.

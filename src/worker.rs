@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicBool;
 use clap::Args;
 use penstock_cluster::{Credentials, Daemon};
 use penstock_io::read::Learned;
+use penstock_plan::log::say;
 use penstock_plan::{Error, Result};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
@@ -14,7 +15,7 @@ use signal_hook::flag;
 use crate::execute::prepare_host;
 use crate::pool::PoolArguments;
 use crate::program::Build;
-use crate::{Failure, hosted, say};
+use crate::{Failure, hosted};
 
 #[derive(Args)]
 pub struct WorkerArguments {
@@ -59,7 +60,7 @@ fn serve(address: &str, pool: &PoolArguments) -> Result<()> {
             .and_then(|_| flag::register(signal, is_ending.clone()))
             .map_err(|error| Error::io("handle signals", &error))?;
     }
-    say(&format!("Listening on {}", daemon.address()));
+    say(format_args!("Listening on {}", daemon.address()));
     pool.join.iter().try_for_each(|url| pool.join(url, daemon.address(), &credentials()?, is_ending.clone()))?;
     daemon.serve()
 }

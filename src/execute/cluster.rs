@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use penstock_cluster::{Assignment, Driver, Fault, Recovery, Task};
 use penstock_io::read::Learned;
-use penstock_plan::{Error, ErrorKind, Plan, Result, Source};
+use penstock_plan::{Error, Plan, Result, Source};
 use penstock_runtime::Settings;
 use serde::{Deserialize, Serialize};
 
@@ -98,7 +98,7 @@ pub fn prepare_host(assignment: &Assignment, build: Option<Build<'_>>) -> Result
     execution.context.learned = Learned::import(&learned)?;
     let (plan, _) = execution.plan().map_err(|failure| failure.error)?;
     if plan.to_string() != outline {
-        return Err(Error::new(ErrorKind::Environment, "the job's plan is not the same as on the driver")
+        return Err(Error::environment("the job's plan is not the same as on the driver")
             .with_help("check that every machine sees the same files"));
     }
     let settings = execution.options.settings(execution.checkpoints(&plan, assignment.fresh)?);

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use clap::Args;
+use penstock_plan::log::say;
 use penstock_plan::{Error, ErrorKind, Result};
 use penstock_server::auth::check_id;
 use penstock_server::jobs::TYPED_VARIABLES;
@@ -13,7 +14,7 @@ use super::{Jobs, failure, views};
 use crate::client::text;
 use crate::template::ParameterArguments;
 use crate::variables::assignment;
-use crate::{Failure, print, say};
+use crate::{Failure, print};
 
 /// A job that is still queued after this long is waiting for room, and not just for the supervisor to see it.
 const QUEUE_PATIENCE: Duration = Duration::from_secs(1);
@@ -81,7 +82,7 @@ impl SubmitArguments {
         if job["state"] == "CANCELLED" {
             return Err(Error::new(ErrorKind::Interrupted, format!("the job {id} was cancelled")));
         }
-        say(&views::state(&job));
+        say(views::state(&job));
         Ok(())
     }
 

@@ -1,10 +1,11 @@
 //! A sink whose workers each profile their rows, and which prints the whole when the job ends.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use parking_lot::Mutex;
 use penstock_io::read::Decimals;
-use penstock_plan::{Attempt, Commit, Demand, Error, Result, Shape, Sink, Staged, Worker, Writer};
+use penstock_plan::{Commit, Demand, Error, Result, Shape, Sink, Staged, Worker, Writer};
 use penstock_profile::Profile;
 
 use super::{Format, Request, terminal};
@@ -37,16 +38,12 @@ impl Sink for ProfileSink {
         Demand::visible(&self.shape)
     }
 
-    fn start(&mut self, _: &Attempt) -> Result<()> {
-        Ok(())
-    }
-
     fn open(&self, _: Worker) -> Result<Box<dyn Writer>> {
         Ok(Box::new(Share { profile: self.blank(), sink: self.clone() }))
     }
 
     fn stage(&self) -> Result<Staged> {
-        Ok(Staged(std::mem::take(&mut self.flushed.lock().unwrap_or_else(PoisonError::into_inner))))
+        Ok(Staged(std::mem::take(&mut self.flushed.lock())))
     }
 
     fn commit(&self, commit: Commit<'_>) -> Result<()> {
@@ -78,7 +75,7 @@ impl Writer for Share {
 
     fn flush(&mut self) -> Result<()> {
         let part = std::mem::replace(&mut self.profile, self.sink.blank()).encode()?;
-        self.sink.flushed.lock().unwrap_or_else(PoisonError::into_inner).push(part);
+        self.sink.flushed.lock().push(part);
         Ok(())
     }
 }

@@ -1,11 +1,12 @@
 //! A sink that draws a table on standard output when the job ends.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::UInt64Type;
 use indicatif::HumanCount;
-use penstock_plan::{Attempt, Commit, Demand, Error, Hidden, Result, Shape, Sink, Staged, Use, Worker, Writer, hidden};
+use parking_lot::Mutex;
+use penstock_plan::{Commit, Demand, Error, Hidden, Result, Shape, Sink, Staged, Use, Worker, Writer, hidden};
 use penstock_values::Encoder;
 use serde::{Deserialize, Serialize};
 use unicode_width::UnicodeWidthStr;
@@ -100,16 +101,12 @@ impl Sink for Grid {
         demand
     }
 
-    fn start(&mut self, _: &Attempt) -> Result<()> {
-        Ok(())
-    }
-
     fn open(&self, worker: Worker) -> Result<Box<dyn Writer>> {
         Ok(Box::new(Cells { grid: self.clone(), worker, part: Part::default() }))
     }
 
     fn stage(&self) -> Result<Staged> {
-        let part = std::mem::take(&mut *self.written.lock().unwrap_or_else(PoisonError::into_inner));
+        let part = std::mem::take(&mut *self.written.lock());
         Ok(Staged(vec![serde_json::to_string(&part).map_err(|error| Error::internal(error.to_string()))?]))
     }
 
@@ -145,7 +142,7 @@ impl Writer for Cells {
     }
 
     fn flush(&mut self) -> Result<()> {
-        self.grid.written.lock().unwrap_or_else(PoisonError::into_inner).add(std::mem::take(&mut self.part));
+        self.grid.written.lock().add(std::mem::take(&mut self.part));
         Ok(())
     }
 }

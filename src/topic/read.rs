@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Args;
+use penstock_plan::log::say;
 use penstock_plan::{Error, Result};
 use serde_json::{Value, json};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -13,7 +14,6 @@ use signal_hook::iterator::Signals;
 
 use super::{REQUEST_MESSAGES, name, path, print};
 use crate::client::{Client, ClientArguments, Method, harmless, text};
-use crate::say;
 
 #[derive(Args)]
 pub struct Format {
@@ -96,7 +96,7 @@ pub fn tail(service: &ClientArguments, topic: &str, limit: usize, format: &Forma
         "messageRetentionDuration": "600s", "expirationPolicy": {"ttl": "86400s"},
     });
     client.call(Method::PUT, &path, Some(&settings))?;
-    say(&format!("Waiting for messages on {topic}"));
+    say(format_args!("Waiting for messages on {topic}"));
     let is_stopping = Arc::new(AtomicBool::new(false));
     let (flag, subscription) = (is_stopping.clone(), path.clone());
     // Deleting the subscription ends the pull that is waiting.

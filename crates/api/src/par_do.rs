@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use penstock_model::time::BEGINNING;
-use penstock_operators::tagged;
+use penstock_operators::{SendTo, tagged};
 use penstock_plan::{
     Collection as Wire, Demand, Error, Flow, Hidden, Operator, Port, Progress, Result, Role, Shape, Transform, Use,
     Worker,
@@ -179,16 +179,7 @@ impl<T: Row> Transform for Planned<T> {
     }
 
     fn open_sender(&self, worker: Worker, input: usize) -> Result<Box<dyn Operator>> {
-        Ok(Box::new(SendTo(if input == 0 { worker.index..worker.index + 1 } else { 0..worker.count })))
-    }
-}
-
-/// Sends every batch to each of some workers.
-struct SendTo(std::ops::Range<usize>);
-
-impl Operator for SendTo {
-    fn push(&mut self, _: usize, batch: RecordBatch, output: &mut dyn penstock_plan::Output) -> Result<()> {
-        self.0.clone().try_for_each(|worker| output.emit(worker, batch.clone()))
+        Ok(Box::new(SendTo::with_side_inputs(worker, input)))
     }
 }
 

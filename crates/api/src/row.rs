@@ -193,12 +193,7 @@ impl<T: Row> Codec<T> {
 
     /// The rows as one column.
     pub fn whole(&self, batch: &RecordBatch) -> Result<ArrayRef> {
-        let mut columns = self
-            .layout
-            .fields
-            .iter()
-            .map(|field| hidden::column(batch, field.name()).cloned())
-            .collect::<Result<Vec<_>>>()?;
+        let mut columns = hidden::columns(batch, &self.layout.fields)?;
         match self.layout.item.data_type() {
             DataType::Struct(fields) if self.layout.is_spread => {
                 let fields = fields

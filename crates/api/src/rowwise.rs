@@ -60,10 +60,7 @@ impl Transform for Batchwise {
 
 impl Operator for Batchwise {
     fn push(&mut self, _: usize, batch: RecordBatch, output: &mut dyn Output) -> Result<()> {
-        let given =
-            self.input.fields.iter().map(|field| Ok((field.name(), hidden::column(&batch, field.name())?.clone())));
-        let result =
-            (self.function)(&hidden::batch(batch.num_rows(), given.collect::<Result<Vec<_>>>()?)?).map_err(failed)?;
+        let result = (self.function)(&hidden::pick(&batch, &self.input.fields)?).map_err(failed)?;
         if result.num_rows() != batch.num_rows() {
             let message = format!("its function gave {} rows for {}", result.num_rows(), batch.num_rows());
             return Err(Error::pipeline(message).with_help("give one for each, and filter in another step"));

@@ -1,9 +1,10 @@
 //! Sinks of the user's own.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use penstock_plan::{Attempt, Commit, Demand, Result, Sink, Staged, Worker, Writer};
+use parking_lot::Mutex;
+use penstock_plan::{Commit, Demand, Result, Sink, Staged, Worker, Writer};
 
 use crate::row::Codec;
 use crate::{Fallible, Row, failed};
@@ -39,7 +40,7 @@ impl<T> Collected<T> {
 
     /// The rows that have been committed since the last call, in no fixed order.
     pub fn take(&self) -> Vec<T> {
-        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner).committed)
+        std::mem::take(&mut self.0.lock().committed)
     }
 
     /// The same, sorted.
@@ -55,13 +56,13 @@ impl<T> Collected<T> {
 
 impl<T: Row> CustomSink<T> for Collected<T> {
     fn stage(&self, rows: Vec<T>) -> Fallible<String> {
-        let staged = &mut self.0.lock().unwrap_or_else(PoisonError::into_inner).staged;
+        let staged = &mut self.0.lock().staged;
         staged.push(rows);
         Ok(format!("{} {}", std::process::id(), staged.len() - 1))
     }
 
     fn commit(&self, tickets: &[&str]) -> Fallible {
-        let Gathered { staged, committed } = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let Gathered { staged, committed } = &mut *self.0.lock();
         for ticket in tickets {
             let place =
                 ticket.strip_prefix(&format!("{} ", std::process::id())).and_then(|place| place.parse::<usize>().ok());
@@ -98,27 +99,23 @@ impl<T: Row, S: CustomSink<T>> Sink for Custom<T, S> {
         demand
     }
 
-    fn start(&mut self, _: &Attempt) -> Result<()> {
-        Ok(())
-    }
-
     fn open(&self, _: Worker) -> Result<Box<dyn Writer>> {
         Ok(Box::new(Self { sink: self.sink.clone(), codec: self.codec.clone(), tickets: self.tickets.clone() }))
     }
 
     fn seal(&self) -> Result<()> {
-        let [written, sealed] = &mut *self.tickets.lock().unwrap_or_else(PoisonError::into_inner);
+        let [written, sealed] = &mut *self.tickets.lock();
         sealed.append(written);
         Ok(())
     }
 
     fn stage(&self) -> Result<Staged> {
-        let [_, sealed] = &mut *self.tickets.lock().unwrap_or_else(PoisonError::into_inner);
+        let [_, sealed] = &mut *self.tickets.lock();
         Ok(Staged(std::mem::take(sealed)))
     }
 
     fn commit(&self, commit: Commit<'_>) -> Result<()> {
-        let tickets: Vec<&str> = commit.staged.iter().flat_map(|staged| &staged.0).map(String::as_str).collect();
+        let tickets: Vec<&str> = Staged::entries(commit.staged).collect();
         self.sink.commit(&tickets).map_err(failed)
     }
 }
@@ -126,7 +123,7 @@ impl<T: Row, S: CustomSink<T>> Sink for Custom<T, S> {
 impl<T: Row, S: CustomSink<T>> Writer for Custom<T, S> {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let ticket = self.sink.stage(self.codec.decode(batch)?).map_err(failed)?;
-        self.tickets.lock().unwrap_or_else(PoisonError::into_inner)[0].push(ticket);
+        self.tickets.lock()[0].push(ticket);
         Ok(())
     }
 

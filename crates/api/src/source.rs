@@ -1,15 +1,16 @@
 //! Sources of the user's own.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::array::UInt64Array;
+use parking_lot::Mutex;
 use penstock_model::time::{self, FOREVER};
 use penstock_model::{Micros, WatermarkEstimator};
 use penstock_plan::{
-    BATCH_ROWS, Demand, Error, Flow, Hidden, Host, Output, Port, Progress, Reader, Reading, Result, Shape, Source,
-    Worker, hidden,
+    Attempt, BATCH_ROWS, Demand, Error, Flow, Hidden, Output, Port, Progress, Reader, Reading, Result, Shape, Source,
+    Worker, hidden, stored,
 };
 use serde::{Deserialize, Serialize};
 
@@ -151,20 +152,15 @@ impl<S: CustomSource> Source for Custom<S> {
         Ok(())
     }
 
-    fn start(&mut self, _: Host, positions: &[String]) -> Result<()> {
+    fn start(&mut self, _attempt: &Attempt, positions: &[String]) -> Result<()> {
         for position in positions {
-            let misfit = |_| {
-                Error::pipeline("its position in the checkpoint is another kind of source's")
-                    .with_help("start again with `--fresh`")
-            };
-            self.restored.append(&mut serde_json::from_str(position).map_err(misfit)?);
+            self.restored.append(&mut stored::read(position)?);
         }
         Ok(())
     }
 
     fn position(&self) -> Result<String> {
-        serde_json::to_string(&*self.marks.lock().unwrap_or_else(PoisonError::into_inner))
-            .map_err(|error| Error::internal(error.to_string()))
+        stored::write(&*self.marks.lock())
     }
 
     fn open(&self, worker: Worker) -> Result<Box<dyn Reader>> {
@@ -175,7 +171,7 @@ impl<S: CustomSource> Source for Custom<S> {
             let mut estimator = WatermarkEstimator::new(max_delay.unwrap_or(0));
             estimator.observe(mark.newest.as_slice(), FOREVER);
             let position = mark.position.as_deref().map(from_bytes).transpose()?.unwrap_or_default();
-            self.marks.lock().unwrap_or_else(PoisonError::into_inner).insert(number, mark.clone());
+            self.marks.lock().insert(number, mark.clone());
             partitions.extend((!mark.has_ended).then(|| Partition {
                 number,
                 position,
@@ -237,7 +233,7 @@ impl<S: CustomSource> Reader for CustomReader<S> {
             newest: Some(partition.estimator.newest()),
             has_ended: next == Next::End,
         };
-        self.marks.lock().unwrap_or_else(PoisonError::into_inner).insert(partition.number, mark);
+        self.marks.lock().insert(partition.number, mark);
         if next == Next::End {
             self.partitions.swap_remove(place);
         }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use penstock_connect::google::variable;
+use penstock_connect::variable;
 use penstock_plan::{Error, Result};
 use penstock_store::local_cloud;
 use serde::{Deserialize, Serialize};

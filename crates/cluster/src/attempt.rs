@@ -1,16 +1,16 @@
 //! The driver's watch over one attempt: what its hosts print and report, and who is to blame if it stalls.
 
 use std::io::{self, Write};
-use std::sync::Mutex;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use penstock_plan::Error;
+use penstock_plan::log::say;
 use penstock_runtime::{Outcome, Status};
 
 use crate::link::{Kind, Receiver, Sender};
 use crate::messages::{Fault, Order, Report};
-use crate::{lock, say};
 
 /// After a link between two hosts fails, how long to wait for word that one of them is gone, or of other such links.
 const SETTLING: Duration = Duration::from_secs(1);
@@ -65,7 +65,7 @@ pub fn listen(mut receiver: Receiver, sender: &Sender, status: &Mutex<Status>, p
             (Kind::Data, bytes) => check(output.write(bytes)),
             (Kind::Log, bytes) => drop(log.write(bytes)),
             (_, message) => match serde_json::from_slice(message)? {
-                Report::Status(latest) => *lock(status) = latest,
+                Report::Status(latest) => *status.lock() = latest,
                 report @ Report::Gone { .. } => return Ok(report),
                 report => {
                     if matches!(report, Report::Ended(_) | Report::Asks { is_last: true }) {

@@ -7,14 +7,14 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{self, Command, ExitStatus, Stdio};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::SECRET_VARIABLE;
 use crate::link::{Kind, Sender};
 use crate::messages::Seat;
-use crate::{SECRET_VARIABLE, lock};
 
 const INHERITANCE_VARIABLE: &str = "PENSTOCK_CLUSTER_HOST";
 
@@ -112,7 +112,7 @@ impl Outlet {
 
     /// Sends all that the child has written so far.
     pub fn flush(&self, driver: &Sender) -> io::Result<()> {
-        let mut pipe = lock(&self.pipe);
+        let mut pipe = self.pipe.lock();
         let Some(pipe) = pipe.as_mut() else { return Ok(()) };
         let mut waiting: libc::c_int = 0;
         // SAFETY: this request writes one `c_int`, to a place that outlives the call.
@@ -124,7 +124,7 @@ impl Outlet {
 
     /// Sends what the child writes as it comes, and then closes the pipe.
     pub fn relay(&self, driver: &Sender) {
-        let descriptor = lock(&self.pipe).as_ref().map_or(-1, AsRawFd::as_raw_fd);
+        let descriptor = self.pipe.lock().as_ref().map_or(-1, AsRawFd::as_raw_fd);
         loop {
             let mut watch = libc::pollfd { fd: descriptor, events: libc::POLLIN, revents: 0 };
             // SAFETY: it is given one `pollfd`, which outlives the call.
@@ -134,7 +134,7 @@ impl Outlet {
                 break;
             }
         }
-        *lock(&self.pipe) = None;
+        *self.pipe.lock() = None;
     }
 
     /// Has [`Outlet::relay`] end, after which the child's writes fail as those to any closed pipe do.

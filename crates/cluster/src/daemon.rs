@@ -3,15 +3,17 @@
 use std::collections::VecDeque;
 use std::io;
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+use penstock_plan::log::say;
 use penstock_plan::{Error, Result};
 
 use crate::handshake::Credentials;
 use crate::mesh::Switchboard;
 use crate::messages::Purpose;
-use crate::{detach, lock, say, session};
+use crate::{detach, session};
 
 /// The most callers that may have yet to prove the secret.
 const MAX_PENDING: usize = 256;
@@ -66,7 +68,7 @@ impl Daemon {
     fn accept(&self) -> io::Result<()> {
         let (socket, caller) = self.listener.accept()?;
         let (socket, shared) = (Arc::new(socket), self.shared.clone());
-        let mut pending = lock(&self.shared.pending);
+        let mut pending = self.shared.pending.lock();
         // Were the newest turned away, silent callers could keep everyone else out.
         if pending.len() == MAX_PENDING
             && let Some(oldest) = pending.pop_front()
@@ -84,7 +86,7 @@ impl Daemon {
 
 fn answer(shared: &Shared, socket: Arc<TcpStream>, caller: SocketAddr) -> io::Result<()> {
     let cipher = shared.credentials.challenge(&socket);
-    lock(&shared.pending).retain(|other| !Arc::ptr_eq(other, &socket));
+    shared.pending.lock().retain(|other| !Arc::ptr_eq(other, &socket));
     let (sender, mut receiver) = shared.credentials.compare_versions(socket, cipher?)?;
     match receiver.hear()? {
         Purpose::Drive => session::serve(shared, sender, receiver, caller),

@@ -1,9 +1,11 @@
 //! Runs a job on the workers that answer, and again on those that are left each time that one is lost.
 
 use std::io;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, mpsc};
 use std::thread::{self, Builder};
 
+use parking_lot::Mutex;
+use penstock_plan::log::say;
 use penstock_plan::{Error, ErrorKind, Result};
 use penstock_runtime::{Outcome, Status};
 
@@ -11,7 +13,6 @@ use crate::attempt::{self, Ending, Event, Reach};
 use crate::handshake::{self, Credentials};
 use crate::link::{Receiver, Sender};
 use crate::messages::{Assignment, Fault, Order, Purpose, Seat};
-use crate::{lock, say};
 
 /// What a job can go on from, once it has lost a host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,7 +76,7 @@ impl Driver {
 
     /// Runs the job until it ends, fails or is stopped. It may be called again, with a better description.
     pub fn run(&self, task: &Task) -> Result<Outcome, Fault> {
-        let (mut roll, mut furthest) = (lock(&self.roll), Reach::Nowhere);
+        let (mut roll, mut furthest) = (self.roll.lock(), Reach::Nowhere);
         loop {
             let workers = self.call_all(&mut roll.addresses)?;
             roll.attempts += 1;
@@ -132,7 +133,7 @@ impl Driver {
                     addresses.push(address);
                 }
                 Err(error) if handshake::is_refusal(&error) => {
-                    let error = Error::new(ErrorKind::Environment, format!("the worker {address} refused: {error}"));
+                    let error = Error::environment(format!("the worker {address} refused: {error}"));
                     return Err(error.with_help("give every machine the same secret and the same release"));
                 }
                 Err(error) => say(format_args!("Leaving out the worker {address}, which can't be reached: {error}.")),
@@ -186,13 +187,13 @@ impl Driver {
     }
 
     fn take_charge(&self, hosts: &[Sender], statuses: &[Arc<Mutex<Status>>]) {
-        let mut current = lock(&self.current);
+        let mut current = self.current.lock();
         current.standing_orders.iter().for_each(|order| tell_all(hosts, order));
         (current.hosts, current.statuses) = (hosts.to_vec(), statuses.to_vec());
     }
 
     fn order(&self, order: Order) {
-        let mut current = lock(&self.current);
+        let mut current = self.current.lock();
         tell_all(&current.hosts, &order);
         current.standing_orders.push(order);
     }
@@ -209,7 +210,7 @@ impl Driver {
 
     /// The figures of all the hosts of the latest attempt together.
     pub fn status(&self) -> Status {
-        lock(&self.current).statuses.iter().fold(Status::default(), |sum, status| sum.plus(&lock(status)))
+        self.current.lock().statuses.iter().fold(Status::default(), |sum, status| sum.plus(&status.lock()))
     }
 }
 

@@ -3,18 +3,19 @@
 use std::io::{self, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex};
 use std::thread::{self, Builder};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use penstock_plan::{Error, ErrorKind, Plan, Result};
 use penstock_runtime::{Job, Outcome, Peers, Settings, Supervisor};
 
 use crate::child::{self, Inheritance};
 use crate::link::{self, Receiver, Sender};
 use crate::messages::{Assignment, Fault, Order, Report};
-use crate::{detach, lock, mesh};
+use crate::{detach, mesh};
 
 const STATUS_INTERVAL: Duration = Duration::from_millis(100);
 /// How long a host may take to clear up.
@@ -33,7 +34,7 @@ pub fn host(
     peers.supervisor = Some(supervisor(&assignment, driver.clone(), inbox.consents));
     let job = prepare(&assignment).and_then(|(plan, settings)| Job::new(plan, settings, peers)).map(Arc::new);
     let ended = job.as_ref().map_err(Error::clone).and_then(|job| {
-        lock(&steering).take_on(job.clone());
+        steering.lock().take_on(job.clone());
         driver.tell(&Report::Started { is_resumed: job.is_resumed() });
         run(job, &driver)
     });
@@ -44,7 +45,7 @@ pub fn host(
     driver.tell(&Report::Ended(ended.map_err(fault)));
     // Dropping the job removes what it has staged, which the first host may be committing until the driver says not.
     let _ = inbox.assignment.recv();
-    lock(&steering).job = None;
+    steering.lock().job = None;
     Ok(())
 }
 
@@ -131,12 +132,12 @@ fn obey(
             Order::Run(assignment) => drop(assign.send(assignment)),
             Order::Proceed => drop(consent.send(())),
             Order::Stop => {
-                lock(steering).order(Job::stop);
+                steering.lock().order(Job::stop);
                 on_stop();
             }
-            Order::Drain => lock(steering).order(Job::drain),
+            Order::Drain => steering.lock().order(Job::drain),
             Order::Close => {
-                lock(steering).close();
+                steering.lock().close();
                 drop((assign, consent));
                 thread::sleep(GRACE);
                 break;

@@ -21,19 +21,6 @@ pub use handshake::{Credentials, SECRET_VARIABLE};
 pub use host::host;
 pub use messages::{Assignment, Fault};
 
-use std::io::Write;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// Prints a line on standard error. With that closed there is nobody to tell.
-fn say(line: impl std::fmt::Display) {
-    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
-}
-
-/// No lock here guards anything that a panic could leave half changed.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Starts a thread that nobody waits for.
 fn detach(work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
     std::thread::Builder::new().spawn(work).map(drop)

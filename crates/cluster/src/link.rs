@@ -5,15 +5,16 @@
 use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use snow::StatelessTransportState;
 
-use crate::{detach, lock};
+use crate::detach;
 
 const BEAT: Duration = Duration::from_millis(500);
 /// Whoever says nothing for this long is taken for lost.
@@ -141,7 +142,7 @@ pub struct Sender {
 
 impl Sender {
     pub fn send(&self, kind: Kind, mut content: &[u8]) -> io::Result<()> {
-        let mut outgoing = lock(&self.outgoing);
+        let mut outgoing = self.outgoing.lock();
         while content.len() > CONTENT_BYTES {
             outgoing.write(&self.wire, Kind::Part, &content[..CONTENT_BYTES])?;
             content = &content[CONTENT_BYTES..];

@@ -6,12 +6,14 @@
 use std::collections::HashMap;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::{Condvar, Mutex};
+
+use crate::detach;
 use crate::handshake::Credentials;
 use crate::link::{CONTENT_BYTES, Kind, Receiver, SILENCE, Sender};
 use crate::messages::{Junction, Purpose, Report, Seat, Strand};
-use crate::{detach, lock};
 
 /// The streams of one host among `count`, in the order that the runtime takes them.
 pub fn strands(host: usize, count: usize) -> impl Iterator<Item = Strand> {
@@ -44,11 +46,11 @@ impl End {
     }
 
     fn is_closed(&self) -> bool {
-        matches!(*lock(&self.state), State::Closed)
+        matches!(*self.state.lock(), State::Closed)
     }
 
     fn pump(self: &Arc<Self>, sender: Sender, mut receiver: Receiver) -> io::Result<()> {
-        match &mut *lock(&self.state) {
+        match &mut *self.state.lock() {
             State::Closed => return Ok(()),
             state => *state = State::Linked(sender.clone()),
         }
@@ -82,9 +84,9 @@ pub struct Switchboard {
 impl Switchboard {
     /// Waits a little, since the driver may have reached the caller first.
     pub fn take(&self, junction: &Junction) -> io::Result<Arc<End>> {
-        let waited = self.added.wait_timeout_while(lock(&self.ends), SILENCE, |ends| !ends.contains_key(junction));
-        let end = waited.unwrap_or_else(PoisonError::into_inner).0.remove(junction);
-        end.ok_or_else(|| io::Error::other("the attempt that it is part of is not running here"))
+        let mut ends = self.ends.lock();
+        self.added.wait_while_for(&mut ends, |ends| !ends.contains_key(junction), SILENCE);
+        ends.remove(junction).ok_or_else(|| io::Error::other("the attempt that it is part of is not running here"))
     }
 }
 
@@ -111,7 +113,7 @@ impl<'a> Mesh<'a> {
     pub fn connect(&self, seat: &Seat, credentials: &Credentials) -> io::Result<()> {
         let (expected, to_call): (Vec<_>, Vec<_>) =
             self.ends.iter().cloned().partition(|(junction, _)| junction.strand.peer > seat.host);
-        lock(&self.switchboard.ends).extend(expected);
+        self.switchboard.ends.lock().extend(expected);
         self.switchboard.added.notify_all();
         let (addresses, credentials) = (seat.addresses.clone(), credentials.clone());
         detach(move || {
@@ -131,8 +133,8 @@ impl<'a> Mesh<'a> {
 impl Drop for Mesh<'_> {
     fn drop(&mut self) {
         for (junction, end) in &self.ends {
-            lock(&self.switchboard.ends).remove(junction);
-            if let State::Linked(sender) = std::mem::replace(&mut *lock(&end.state), State::Closed) {
+            self.switchboard.ends.lock().remove(junction);
+            if let State::Linked(sender) = std::mem::replace(&mut *end.state.lock(), State::Closed) {
                 sender.close();
             }
         }

@@ -6,12 +6,13 @@ use std::num::NonZero;
 use std::os::unix::net::UnixStream;
 use std::thread::{self, Builder};
 
+use penstock_plan::log::say;
+
 use crate::child::{Child, Outlet};
 use crate::daemon::Shared;
 use crate::link::{self, Kind, Receiver, Sender};
 use crate::mesh::Mesh;
 use crate::messages::{Report, Seat};
-use crate::say;
 
 pub fn serve(shared: &Shared, driver: Sender, mut orders: Receiver, caller: SocketAddr) {
     driver.tell(&thread::available_parallelism().map_or(1, NonZero::get));

@@ -42,11 +42,6 @@ impl Endpoint {
     }
 }
 
-/// An environment variable, unless it is unset or empty.
-pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
 fn with_scheme(address: &str) -> String {
     let address = address.trim_end_matches('/');
     if address.contains("://") { address.into() } else { format!("http://{address}") }

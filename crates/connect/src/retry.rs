@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use penstock_plan::log::say;
 use penstock_plan::{Error, Result};
 
 const FIRST_WAIT: Duration = Duration::from_millis(100);
@@ -53,7 +54,7 @@ impl Backoff {
             return Err(error);
         }
         if is_first && self.patience > LONGEST_WAIT {
-            penstock_plan::log::write(format!("warning: {}. Trying again.\n", error.message()).as_bytes());
+            say(format_args!("warning: {}. Trying again.", error.message()));
         }
         // Spread out, so that workers do not all come back at once.
         let wait = self.wait.mul_f64(0.5 + fastrand::f64() / 2.0).min(left);

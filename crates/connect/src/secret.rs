@@ -65,10 +65,11 @@ fn look_up(reference: &str) -> Result<String> {
     };
     let value = match reference.strip_prefix("file:") {
         Some(path) => {
-            let text = std::fs::read_to_string(path)
+            let text = std::fs::File::open(path)
+                .and_then(penstock_store::decode_text)
                 .map_err(|cause| missing(&cause, "put the file on every machine that runs the job"))?;
-            // Editors and `echo` add these, and nobody means them.
-            text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()
+            // Editors and `echo` add a line break, and nobody means it.
+            text.trim_end_matches(['\r', '\n']).to_owned()
         }
         None => std::env::var(&reference["env:".len()..]).map_err(|cause| {
             let cause = if cause == std::env::VarError::NotPresent { "it is not set" } else { "it is not UTF-8" };

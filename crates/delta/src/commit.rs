@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use deltalake_core::kernel::{StructType, new_metadata};
 use penstock_plan::{Attempt, Error, ErrorKind, Flow, Result};
+use penstock_store::concurrently;
 use serde_json::json;
 
 use crate::actions::{DataFile, Entry, Metadata, recast};
@@ -16,7 +17,6 @@ use crate::compact::{Effort, compact_from};
 use crate::features::{self, Intent};
 use crate::history::check_present;
 use crate::log::{State, Table};
-use crate::parallel;
 use crate::schema::{Columns, Fit};
 use crate::sink::WriteMode;
 use crate::staging::{Label, Parcel, Round};
@@ -80,7 +80,7 @@ impl Committer {
         let version = table.retry(|| self.try_commit(&mut task))?;
         if !last.key.is_empty() {
             // The commit stands whatever becomes of these.
-            let _ = parallel::map(task.files, REQUESTS_AT_ONCE, |changes| table.location.remove(&changes.name()));
+            let _ = concurrently(task.files, REQUESTS_AT_ONCE, |changes| table.location.remove(&changes.name()));
         }
         let Some(version) = version else { return Ok(()) };
         table.checkpoint_if_due(version, self.state.as_ref());
@@ -106,14 +106,14 @@ impl Committer {
         self.state = self.table.latest(self.state.as_ref())?;
         let (table, state) = (&*self.table, self.state.as_ref());
         // A job with no checkpoints never repeats a commit, and would only leave the table an id to keep for ever.
-        let done = table.transaction(state.filter(|_| self.attempt.is_checkpointed), &self.id(COMMIT))?;
+        let done = table.transaction(state.filter(|_| self.attempt.is_checkpointed()), &self.id(COMMIT))?;
         if done.is_some_and(|done| done >= task.number) {
             return Ok(Some(None));
         }
         let is_newcomer = self.mode == WriteMode::Overwrite && self.attempt.is_resumed && done.is_none();
         let overwrites = is_newcomer || task.parcels.iter().any(|parcel| parcel.overwrites);
         let Some(mut entry) = self.compose(task, overwrites)? else { return Ok(Some(None)) };
-        if self.attempt.is_checkpointed {
+        if self.attempt.is_checkpointed() {
             entry.set_transaction(&self.id(COMMIT), task.number);
             entry.set_transaction(&self.id(ROUND), task.last.round.0);
             entry.set_transaction(&self.id(EPOCH), self.attempt.epoch);
@@ -186,7 +186,7 @@ impl Committer {
 
     /// Removes the files of earlier runs that were never in the table and never will be.
     pub fn sweep(&mut self, kept: &[Parcel]) -> Result<()> {
-        if !self.attempt.is_checkpointed || self.attempt.epoch <= 1 {
+        if !self.attempt.is_checkpointed() || self.attempt.epoch <= 1 {
             return Ok(());
         }
         self.state = self.table.latest(self.state.as_ref())?;
@@ -201,7 +201,7 @@ impl Committer {
         let kept: HashSet<_> = kept.iter().flat_map(|parcel| &parcel.files).map(DataFile::name).collect();
         let mut names: Vec<String> = self.table.location.list("")?.into_iter().map(|(name, _)| name).collect();
         names.retain(|name| Label::of(name, &self.attempt.job).is_some_and(is_dead) && !kept.contains(name.as_str()));
-        parallel::map(names, REQUESTS_AT_ONCE, |name| self.table.location.remove(&name)).map(drop)
+        concurrently(names, REQUESTS_AT_ONCE, |name| self.table.location.remove(&name)).map(drop)
     }
 }
 

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use penstock_plan::Result;
+use penstock_store::concurrently;
 use serde_json::json;
 
 use crate::actions::{DataFile, Entry};
 use crate::features::{self, Intent};
 use crate::history::difference;
 use crate::log::{State, Table};
-use crate::parallel;
 use crate::scan::Scan;
 use crate::write::{FILE_BYTES, Files, Layout, Pending};
 
@@ -64,7 +64,7 @@ pub(crate) fn compact_from(table: &Table, start: State, effort: Effort, threads:
         }
         files.finish_durably()
     };
-    let written = parallel::map(bins.iter().collect(), threads, join)?;
+    let written = concurrently(&bins, threads, join)?;
     let (written, small): (Vec<&Pending>, _) = (written.iter().flatten().collect(), bins.concat());
     table.retry(|| {
         let Some(state) = table.latest(Some(&start))? else { return Ok(Some(None)) };

@@ -4,13 +4,13 @@ use std::collections::HashSet;
 
 use penstock_model::{Micros, time};
 use penstock_plan::{Error, Result};
+use penstock_store::concurrently;
 use serde_json::{Value, json};
 
 use crate::actions::{DataFile, Entry};
 use crate::features::{self, Intent};
 use crate::location::{LOG, Location};
 use crate::log::{Table, entry_name};
-use crate::parallel;
 use crate::write::REQUESTS_AT_ONCE;
 
 /// One commit to a table.
@@ -61,8 +61,8 @@ fn describe(location: &Location, (number, stored): (u64, Micros)) -> Result<Vers
 pub fn history(table: &str, limit: usize) -> Result<Vec<Version>> {
     let table = Table::at(table)?;
     table.existing()?;
-    let newest = entries(&table.location)?.into_iter().rev().take(limit).collect();
-    parallel::map(newest, REQUESTS_AT_ONCE, |entry| describe(&table.location, entry))
+    let newest = entries(&table.location)?.into_iter().rev().take(limit);
+    concurrently(newest, REQUESTS_AT_ONCE, |entry| describe(&table.location, entry))
 }
 
 /// The newest version that was made by `instant`.
@@ -120,5 +120,5 @@ pub(crate) fn check_present(location: &Location, files: &[&DataFile]) -> Result<
         true => Ok(()),
         false => Err(location.error("find", &file.name(), "there is no such file")),
     };
-    parallel::map(files.to_vec(), REQUESTS_AT_ONCE, check).map(drop)
+    concurrently(files.iter().copied(), REQUESTS_AT_ONCE, check).map(drop)
 }

@@ -11,7 +11,7 @@ mod features;
 mod history;
 mod location;
 mod log;
-mod parallel;
+
 mod scan;
 mod schema;
 mod sink;

@@ -13,7 +13,7 @@ use futures::{StreamExt, TryStreamExt};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
-use penstock_plan::{Error, ErrorKind, Result};
+use penstock_plan::{Error, Result};
 use penstock_store::{Bucket, Folder, block_on, is_url};
 use url::Url;
 
@@ -77,7 +77,7 @@ impl Location {
 
     /// A failure, where `verb` and the file complete "can't ...".
     pub fn error(&self, verb: &str, name: &str, cause: impl Display) -> Error {
-        Error::new(ErrorKind::Environment, format!("can't {verb} {self}/{name}: {cause}"))
+        Error::environment(format!("can't {verb} {self}/{name}: {cause}"))
     }
 
     pub fn io_error(&self, verb: &str, name: &str) -> impl Fn(io::Error) -> Error {

@@ -14,7 +14,7 @@ use deltalake_core::logstore::{StorageConfig, default_logstore};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
-use penstock_plan::{Error, ErrorKind, Result};
+use penstock_plan::{Error, Result};
 use penstock_store::block_on;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -85,7 +85,7 @@ impl Table {
         // With `RUST_BACKTRACE` set, the library's errors go on with one.
         let cause = cause.to_string();
         let cause = cause.lines().next().unwrap_or_default();
-        Error::new(ErrorKind::Environment, format!("can't read the log of the table {}: {cause}", self.location))
+        Error::environment(format!("can't read the log of the table {}: {cause}", self.location))
     }
 
     /// The newest state, if there is a table. Only the entries after `known` are read.
@@ -186,7 +186,7 @@ impl Table {
         }
         let message =
             format!("other writers changed the table {} under {MOST_CONFLICTS} commits in a row", self.location);
-        Err(Error::new(ErrorKind::Environment, message).with_help("have them commit less often"))
+        Err(Error::environment(message).with_help("have them commit less often"))
     }
 
     /// Sums the log up in one file if it is time to. Readers do as well without it, and the commit before it stands,

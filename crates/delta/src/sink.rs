@@ -1,11 +1,15 @@
 //! Writes a pipeline's rows to a table.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Fields};
-use penstock_plan::{Attempt, Commit, Demand, Error, Flow, Result, Shape, Sink, Staged, Worker, Writer, hidden, types};
+use parking_lot::Mutex;
+use penstock_plan::{
+    Attempt, Commit, Demand, Error, Flow, Hidden, Ranking, Result, Shape, Sink, Staged, Use, Worker, Writer, hidden,
+    types,
+};
 use penstock_values::convert;
 
 use crate::commit::Committer;
@@ -15,7 +19,7 @@ use crate::log::{State, Table};
 use crate::schema::{self, Columns, Fit, same_name};
 use crate::staging::{Label, Parcel, Round};
 use crate::terms::{NOTE, Terms};
-use crate::upsert::{self, Ranking};
+use crate::upsert;
 use crate::write::{self, Files, Layout, Pending};
 
 /// What becomes of the rows that a table has.
@@ -80,10 +84,6 @@ struct Desk {
     sealed: Vec<Pending>,
     /// Staged files that no later run could commit, and that so go with the sink.
     staged: Vec<Pending>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl DeltaSink {
@@ -161,7 +161,8 @@ impl WritePlan {
         let mut layout = Layout::new(&table.location, fields.clone(), &partition_by)?;
         let (mut demand, ranking) = (Demand::visible(shape), (!key.is_empty()).then(|| Ranking::of(shape)));
         if let Some(ranking) = ranking {
-            ranking.add_to(&mut demand);
+            let read = ranking.minor.into_iter().chain(shape.retracts.then_some(Hidden::Retraction));
+            read.for_each(|hidden| demand.add(hidden.name(), Use::Carried));
             layout = Layout::new(&table.location, upsert::change_fields(&fields, &key)?, &[])?;
         }
         let names = shape.fields.iter().map(|field| field.name().clone()).collect();
@@ -240,11 +241,16 @@ impl Sink for DeltaSink {
 
     fn open(&self, _worker: Worker) -> Result<Box<dyn Writer>> {
         let run = self.run()?.0.clone();
-        Ok(Box::new(TableWriter { step: run.attempt.epoch << 40, plan: self.plan.clone(), run, files: None }))
+        Ok(Box::new(TableWriter {
+            step: Ranking::first_step(run.attempt.epoch),
+            plan: self.plan.clone(),
+            run,
+            files: None,
+        }))
     }
 
     fn seal(&self) -> Result<()> {
-        let desk = &mut *lock(&self.run()?.0.desk);
+        let desk = &mut *self.run()?.0.desk.lock();
         desk.sealed.append(&mut desk.flushed);
         desk.round.0 += 1;
         Ok(())
@@ -252,8 +258,8 @@ impl Sink for DeltaSink {
 
     fn stage(&self) -> Result<Staged> {
         let Run { attempt, desk } = &*self.run()?.0;
-        let round = Round(lock(desk).round.0.saturating_sub(1));
-        let sealed = std::mem::take(&mut lock(desk).sealed);
+        let round = Round(desk.lock().round.0.saturating_sub(1));
+        let sealed = std::mem::take(&mut desk.lock().sealed);
         // A job's first commit creates or empties the table even if it has no rows.
         let is_first = round == Round::first_of(attempt.epoch) && !attempt.is_resumed;
         if sealed.is_empty() && (!is_first || self.is_shapeless || self.terms.is_lazy) {
@@ -269,26 +275,26 @@ impl Sink for DeltaSink {
             files: durable.iter().map(|pending| pending.file.clone()).collect(),
         };
         // The other hosts never learn whether the first has committed their files.
-        if attempt.is_checkpointed || attempt.host.index > 0 {
+        if attempt.is_checkpointed() || attempt.host.index > 0 {
             durable.iter().for_each(|pending| pending.set_kept(true));
         } else {
-            lock(desk).staged.extend(durable);
+            desk.lock().staged.extend(durable);
         }
         Ok(parcel.to_staged())
     }
 
     fn check_staged(&self, staged: &Staged) -> Result<()> {
-        lock(&self.run()?.1).check_shared(&Parcel::all_in(std::slice::from_ref(staged))?)
+        self.run()?.1.lock().check_shared(&Parcel::all_in(std::slice::from_ref(staged))?)
     }
 
     fn commit(&self, commit: Commit<'_>) -> Result<()> {
         let (run, committer) = self.run()?;
-        let staged = std::mem::take(&mut lock(&run.desk).staged);
-        lock(committer).commit(commit.number, &Parcel::all_in(commit.staged)?, &staged)
+        let staged = std::mem::take(&mut run.desk.lock().staged);
+        committer.lock().commit(commit.number, &Parcel::all_in(commit.staged)?, &staged)
     }
 
     fn sweep(&self, kept: &[Staged]) -> Result<()> {
-        lock(&self.run()?.1).sweep(&Parcel::all_in(kept)?)
+        self.run()?.1.lock().sweep(&Parcel::all_in(kept)?)
     }
 
     /// Two sinks of one job would share a transaction id, and so pass for each other's repeats.
@@ -306,7 +312,6 @@ struct TableWriter {
     plan: Arc<WritePlan>,
     run: Arc<Run>,
     files: Option<Files>,
-    /// The same on every worker, and greater in a run that resumes this one.
     step: u64,
 }
 
@@ -314,10 +319,11 @@ impl Writer for TableWriter {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let mut columns = self.plan.convert(batch)?;
         if let Some(ranking) = self.plan.ranking {
-            columns.extend(ranking.columns(batch, self.step)?);
+            let retracts = self.plan.demand.has(Hidden::Retraction.name());
+            columns.extend(upsert::change_columns(ranking, retracts, batch, self.step)?);
         }
         let files = self.files.get_or_insert_with(|| {
-            let round = lock(&self.run.desk).round;
+            let round = self.run.desk.lock().round;
             let label = if self.plan.key.is_empty() { Label::Rows(round) } else { Label::Changes(round) };
             Files::new(self.plan.layout.clone(), label.prefix(&self.run.attempt.job))
         });
@@ -331,7 +337,7 @@ impl Writer for TableWriter {
 
     fn flush(&mut self) -> Result<()> {
         let finished = self.files.take().map(Files::finish).transpose()?;
-        lock(&self.run.desk).flushed.extend(finished.into_iter().flatten());
+        self.run.desk.lock().flushed.extend(finished.into_iter().flatten());
         Ok(())
     }
 }

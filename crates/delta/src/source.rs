@@ -2,16 +2,17 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::datatypes::{FieldRef, Fields};
+use parking_lot::Mutex;
 use penstock_io::read::{EventTime, ReadContext};
 use penstock_model::time::{self, BEGINNING, DAY, FOREVER};
 use penstock_model::{Micros, WatermarkEstimator};
 use penstock_plan::{
-    Demand, Error, Flow, Hidden, Host, Output, Port, Progress, Reader, Reading, Result, Shape, Source, Worker, hidden,
-    types,
+    Attempt, Demand, Error, Flow, Hidden, Output, Port, Progress, Reader, Reading, Result, Shape, Source, Worker,
+    hidden, types,
 };
 use penstock_values::event_times;
 use serde::{Deserialize, Serialize};
@@ -92,10 +93,6 @@ struct Board {
     position: Position,
     bytes_read: u64,
     bytes: u64,
-}
-
-fn lock(board: &Mutex<Board>) -> MutexGuard<'_, Board> {
-    board.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl DeltaSource {
@@ -202,19 +199,20 @@ impl Source for DeltaSource {
         Ok(())
     }
 
-    fn start(&mut self, host: Host, positions: &[String]) -> Result<()> {
+    fn start(&mut self, attempt: &Attempt, positions: &[String]) -> Result<()> {
+        let host = attempt.host;
         let position = self.resume(positions)?;
         let mut pieces = self.pieces()?;
         pieces.retain(|piece| position.rows.get(&piece.number) != Some(&ALL));
         pieces.sort_by_key(|piece| piece.earliest);
         pieces.retain(|piece| piece.number % host.count == host.index);
         let bytes = pieces.iter().map(|piece| piece.bytes.end - piece.bytes.start).sum();
-        *lock(&self.board) = Board { unclaimed: pieces.into(), position, bytes_read: 0, bytes };
+        *self.board.lock() = Board { unclaimed: pieces.into(), position, bytes_read: 0, bytes };
         Ok(())
     }
 
     fn position(&self) -> Result<String> {
-        Ok(json!(lock(&self.board).position).to_string())
+        Ok(json!(self.board.lock().position).to_string())
     }
 
     fn open(&self, _worker: Worker) -> Result<Box<dyn Reader>> {
@@ -222,7 +220,7 @@ impl Source for DeltaSource {
     }
 
     fn extent(&self) -> Option<(u64, u64)> {
-        let board = lock(&self.board);
+        let board = self.board.lock();
         Some((board.bytes_read, board.bytes))
     }
 }
@@ -235,7 +233,7 @@ struct TableReader {
 
 impl TableReader {
     fn claim(&self) -> Result<Option<(Piece, Scan, WatermarkEstimator)>> {
-        let mut board = lock(&self.board);
+        let mut board = self.board.lock();
         let Some(piece) = board.unclaimed.pop_front() else { return Ok(None) };
         let skipped = board.position.rows.get(&piece.number).copied().unwrap_or(0);
         drop(board);
@@ -274,12 +272,12 @@ impl Reader for TableReader {
         let in_hand = self.in_hand.take().map_or_else(|| self.claim(), |in_hand| Ok(Some(in_hand)))?;
         let Some((piece, mut scan, mut estimator)) = in_hand else { return Ok(Reading::Waiting { retry: None }) };
         let Some(batch) = scan.next_batch()? else {
-            let mut board = lock(&self.board);
+            let mut board = self.board.lock();
             board.position.rows.insert(piece.number, ALL);
             board.bytes_read += piece.bytes.end - piece.bytes.start;
             return Ok(Reading::Worked);
         };
-        *lock(&self.board).position.rows.entry(piece.number).or_default() += batch.num_rows() as u64;
+        *self.board.lock().position.rows.entry(piece.number).or_default() += batch.num_rows() as u64;
         let batch = self.dress(&batch, &piece, &scan, &mut estimator)?;
         self.in_hand = Some((piece, scan, estimator));
         if batch.num_rows() > 0 {
@@ -290,7 +288,7 @@ impl Reader for TableReader {
 
     fn progress(&mut self) -> Progress {
         let own = self.in_hand.as_ref().map(|(piece, _, estimator)| piece.earliest.max(estimator.watermark()));
-        let unclaimed = lock(&self.board).unclaimed.front().map(|piece| piece.earliest);
+        let unclaimed = self.board.lock().unclaimed.front().map(|piece| piece.earliest);
         match own.into_iter().chain(unclaimed).min().unwrap_or(FOREVER) {
             FOREVER => Progress::END,
             _ if self.plan.flow == Flow::Batch => Progress::START,
@@ -299,6 +297,6 @@ impl Reader for TableReader {
     }
 
     fn drain(&mut self) {
-        lock(&self.board).unclaimed.clear();
+        self.board.lock().unclaimed.clear();
     }
 }

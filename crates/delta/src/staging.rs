@@ -1,6 +1,6 @@
 //! What the sink keeps in a checkpoint, and the names by which a later run knows its files.
 
-use penstock_plan::{Error, Result, Staged};
+use penstock_plan::{Result, Staged, stored};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -28,11 +28,7 @@ impl Parcel {
     }
 
     pub fn all_in(staged: &[Staged]) -> Result<Vec<Self>> {
-        let refuse = |_| {
-            Error::pipeline("the checkpoint holds output of another kind of sink")
-                .with_help("start again with `--fresh`")
-        };
-        staged.iter().flat_map(|staged| &staged.0).map(|text| serde_json::from_str(text).map_err(refuse)).collect()
+        Staged::entries(staged).map(stored::read).collect()
     }
 }
 

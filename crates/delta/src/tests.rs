@@ -43,7 +43,7 @@ impl Place {
         let options = DeltaReadOptions { table: self.table(), ..DeltaReadOptions::default() };
         let mut source = DeltaSource::new(options, &ReadContext::default()).unwrap();
         source.prune(&[Demand::visible(&source.ports()[0].shape)]).unwrap();
-        source.start(host, positions).unwrap();
+        source.start(&Attempt { host, ..Attempt::default() }, positions).unwrap();
         source
     }
 
@@ -87,7 +87,13 @@ impl Run {
         let fields = columns.into_iter().map(|(name, data_type)| types::field(name, data_type)).collect();
         let shape = Shape { fields, flow: Flow::Unbounded, retracts: !options.key.is_empty(), ..Shape::default() };
         let mut sink = DeltaSink::new(&shape, options, Flow::Unbounded).unwrap();
-        let attempt = Attempt { job: job.into(), epoch, host: ALONE, is_checkpointed: true, is_resumed: epoch > 1 };
+        let attempt = Attempt {
+            job: job.into(),
+            epoch,
+            checkpoints: Some("state".into()),
+            is_resumed: epoch > 1,
+            ..Attempt::default()
+        };
         sink.start(&attempt).unwrap();
         Self { writers: (0..3).map(|_| sink.open(WORKER).unwrap()).collect(), sink }
     }

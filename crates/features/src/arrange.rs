@@ -14,7 +14,6 @@ use penstock_plan::{
 
 use crate::Steps;
 use crate::groups::Keyer;
-use crate::steps::select;
 
 /// Each row's event time, unless the rows have none or were sorted into another order.
 pub fn event_time(shape: &Shape) -> Option<Expr> {
@@ -100,7 +99,7 @@ struct Sender {
 
 impl Operator for Sender {
     fn push(&mut self, _: usize, batch: RecordBatch, output: &mut dyn Output) -> Result<()> {
-        scatter(select(&batch, &self.read, &[])?, |batch| self.keyer.keys(batch), self.workers, output)
+        scatter(self.read.project(&batch)?, |batch| self.keyer.keys(batch), self.workers, output)
     }
 }
 

@@ -26,8 +26,7 @@ impl Keyer {
     }
 
     pub fn keys(&self, batch: &RecordBatch) -> Result<Keys> {
-        let columns = self.fields.iter().map(|field| hidden::column(batch, field.name()).cloned());
-        self.codec.encode(&columns.collect::<Result<Vec<_>>>()?, batch.num_rows())
+        self.codec.encode(&hidden::columns(batch, &self.fields)?, batch.num_rows())
     }
 }
 

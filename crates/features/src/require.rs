@@ -8,7 +8,6 @@ use penstock_plan::{Action, Collection, Demand, Error, Operator, Output, Port, R
 
 use crate::Steps;
 use crate::columns::{Items, any_as_lists, floats};
-use crate::steps::select;
 
 /// The squares of larger numbers, and sums of those, would overflow.
 const GREATEST: f64 = 1e140;
@@ -139,6 +138,6 @@ impl Operator for Require {
     fn push(&mut self, _: usize, batch: RecordBatch, output: &mut dyn Output) -> Result<()> {
         let mut screen = self.errors.screen(&batch);
         self.rules.iter().try_for_each(|rule| rule.check(&mut screen))?;
-        screen.emit(select(&batch, &self.wanted, &[])?, output)
+        screen.emit(self.wanted.project(&batch)?, output)
     }
 }

@@ -8,7 +8,7 @@ use penstock_plan::{Demand, Error, Operator, Output, Port, Result, Shape, Transf
 use penstock_values::Encoder;
 
 use crate::fingerprint::fingerprint;
-use crate::steps::{fields, select};
+use crate::steps::fields;
 
 /// How far from 1 the fractions may add up to, which lets thirds be written as 0.333.
 const TOLERANCE: f64 = 0.0011;
@@ -96,7 +96,7 @@ impl Operator for Split {
             rows_of[self.outputs.partition_point(|(_, bound)| *bound <= draw)].push(row);
         }
         for (port, rows) in rows_of.into_iter().enumerate() {
-            output.emit(port, take_rows(&select(&batch, &self.wanted[port], &[])?, &UInt32Array::from(rows))?)?;
+            output.emit(port, take_rows(&self.wanted[port].project(&batch)?, &UInt32Array::from(rows))?)?;
         }
         Ok(())
     }

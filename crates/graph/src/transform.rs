@@ -8,7 +8,7 @@ use arrow::datatypes::{FieldRef, Fields};
 use penstock_operators::keys::{KeyCodec, scatter, signature};
 use penstock_operators::rounds::result_shape;
 use penstock_operators::select::keep_rows;
-use penstock_plan::{Budget, Demand, Operator, Output, Port, Result, Shape, Transform, Use, Worker, hidden};
+use penstock_plan::{Budget, Demand, Operator, Output, Port, Result, Shape, Transform, Worker, hidden};
 
 use crate::VertexProgram;
 use crate::iteration::Iteration;
@@ -84,9 +84,7 @@ impl<P: VertexProgram> Transform for Pregel<P> {
     }
 
     fn prune(&mut self, _outputs: &[Demand]) -> Result<Vec<Demand>> {
-        let mut needed = Demand::default();
-        EDGE_COLUMNS.iter().for_each(|name| needed.add(name, Use::Carried));
-        Ok(vec![needed])
+        Ok(vec![Demand::carried(EDGE_COLUMNS)])
     }
 
     fn open(&self, worker: Worker) -> Result<Box<dyn Operator>> {

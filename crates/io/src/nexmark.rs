@@ -3,7 +3,7 @@
 //! An event depends only on its number, so hosts take stripes of the numbers in turn, and a position is a number.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray, UInt64Array};
@@ -11,10 +11,11 @@ use arrow::datatypes::{DataType, Fields};
 use nexmark::EventGenerator;
 use nexmark::config::NexmarkConfig;
 use nexmark::event::{Auction, Bid, Event, EventType, Person};
+use parking_lot::Mutex;
 use penstock_model::Micros;
 use penstock_plan::{
-    Demand, Error, Flow, Hidden, Host, Output, Port, Progress, Reader, Reading, Result, Role, Shape, Source, Worker,
-    hidden, types,
+    Attempt, Demand, Flow, Hidden, Output, Port, Progress, Reader, Reading, Result, Role, Shape, Source, Worker,
+    hidden, stored, types,
 };
 use serde::{Deserialize, Serialize};
 
@@ -151,12 +152,8 @@ impl Nexmark {
         Self { events, rate: rate.max(1), flow, demands: Vec::new(), shares }
     }
 
-    fn shares(&self) -> MutexGuard<'_, Shares> {
-        self.shares.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn next(&self) -> u64 {
-        self.shares().0[0].next
+        self.shares.lock().0[0].next
     }
 }
 
@@ -180,20 +177,18 @@ impl Source for Nexmark {
         Ok(())
     }
 
-    fn start(&mut self, host: Host, positions: &[String]) -> Result<()> {
-        let earlier =
-            positions.iter().map(|position| serde_json::from_str(position)).collect::<Result<Vec<Vec<Share>>, _>>();
-        let earlier =
-            earlier.map_err(|error| Error::internal(format!("the checkpoint's position is not Nexmark's: {error}")))?;
+    fn start(&mut self, attempt: &Attempt, positions: &[String]) -> Result<()> {
+        let host = attempt.host;
+        let earlier = positions.iter().map(|position| stored::read(position)).collect::<Result<Vec<Vec<Share>>>>()?;
         let next = earlier.iter().filter_map(|shares| shares.first()).map(|share| share.next).min().unwrap_or(0);
         let own = Share { host: host.index as u64, hosts: host.count as u64, next };
-        self.shares().0 =
+        self.shares.lock().0 =
             std::iter::once(own).chain(earlier.concat().into_iter().filter(|share| share.next > next)).collect();
         Ok(())
     }
 
     fn position(&self) -> Result<String> {
-        serde_json::to_string(&self.shares().0).map_err(|error| Error::internal(error.to_string()))
+        stored::write(&self.shares.lock().0)
     }
 
     fn extent(&self) -> Option<(u64, u64)> {
@@ -240,7 +235,7 @@ impl Reader for NexmarkReader {
                     / 1000) as u64
         };
         let limit = if self.generator.is_some() { self.source.events.unwrap_or_else(due) } else { 0 };
-        let claimed = self.source.shares().claim(limit);
+        let claimed = self.source.shares.lock().claim(limit);
         if claimed.is_empty() {
             return Ok(Reading::Waiting { retry: self.source.events.is_none().then(|| Instant::now() + TICK) });
         }
@@ -290,10 +285,15 @@ mod tests {
             let count = random.usize(1..5);
             let resume = |index| {
                 let mut source = Nexmark::new(Some(events), 1000, true);
-                source.start(Host { index, count, workers: 1 }, &positions).unwrap();
+                source
+                    .start(
+                        &Attempt { host: penstock_plan::Host { index, count, workers: 1 }, ..Attempt::default() },
+                        &positions,
+                    )
+                    .unwrap();
                 for _ in 0..if run == 0 { 100 } else { random.usize(..4) } {
                     let limit = if run == 0 { events } else { events.min(source.next() + random.u64(..3 * STRIPE)) };
-                    source.shares().claim(limit).for_each(|event| given[event as usize] += 1);
+                    source.shares.lock().claim(limit).for_each(|event| given[event as usize] += 1);
                 }
                 source.position().unwrap()
             };

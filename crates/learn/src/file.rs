@@ -3,12 +3,13 @@
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use penstock_plan::{Attempt, Commit, Demand, Error, Result, Sink, Staged, Use, Worker, Writer, hidden};
+use parking_lot::Mutex;
+use penstock_plan::{Attempt, Commit, Demand, Error, Result, Sink, Staged, Worker, Writer, hidden};
 use penstock_store::{Bucket, Folder, is_url};
 
 /// The column in which a model's bytes reach the sink.
@@ -82,9 +83,7 @@ impl Sink for ModelSink {
     }
 
     fn demand(&self) -> Demand {
-        let mut demand = Demand::default();
-        demand.add(ONNX, Use::Carried);
-        demand
+        Demand::carried([ONNX])
     }
 
     /// Finds out now, rather than after the training, if the file can't be written.
@@ -98,11 +97,11 @@ impl Sink for ModelSink {
     }
 
     fn stage(&self) -> Result<Staged> {
-        Ok(Staged(std::mem::take(&mut self.taken.lock().unwrap_or_else(PoisonError::into_inner))))
+        Ok(Staged(std::mem::take(&mut self.taken.lock())))
     }
 
     fn commit(&self, commit: Commit<'_>) -> Result<()> {
-        let Some(model) = commit.staged.iter().flat_map(|staged| &staged.0).next_back() else { return Ok(()) };
+        let Some(model) = Staged::entries(commit.staged).next_back() else { return Ok(()) };
         let bytes = BASE64_STANDARD.decode(model).map_err(|error| Error::internal(error.to_string()))?;
         self.file.folder.replace(&self.file.name, bytes)
     }
@@ -120,10 +119,7 @@ impl Sink for ModelSink {
 impl Writer for ModelSink {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let models = hidden::column(batch, ONNX)?.as_binary_view().bytes_iter();
-        self.taken
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .extend(models.map(|model| BASE64_STANDARD.encode(model)));
+        self.taken.lock().extend(models.map(|model| BASE64_STANDARD.encode(model)));
         Ok(())
     }
 

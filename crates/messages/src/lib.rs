@@ -9,26 +9,6 @@ pub mod format;
 mod intake;
 pub mod kafka;
 pub mod pubsub;
-mod stored;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use encode::{Encode, Envelope};
 pub use intake::{Reception, Timing};
-use penstock_plan::{Error, ErrorKind};
-
-/// A thread that panicked has failed the job already.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// A server has failed or refused.
-fn failure(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Environment, message)
-}
-
-fn warn(message: &str) {
-    use std::io::Write;
-    // With standard error closed there is nobody to tell.
-    let _ = writeln!(std::io::stderr(), "warning: {message}");
-}

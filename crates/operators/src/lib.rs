@@ -11,6 +11,7 @@ pub mod rounds;
 pub mod rowwise;
 #[doc(hidden)]
 pub mod select;
+mod send;
 mod small_map;
 mod spill;
 #[doc(hidden)]
@@ -19,3 +20,4 @@ pub mod time;
 
 pub use aggregate::ExactSum;
 pub use deduplicate::deduplicate;
+pub use send::SendTo;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use arrow::array::{ArrayRef, RecordBatch};
 
-use crate::Shape;
+use crate::{Result, Shape, hidden};
 
 /// What is done with a column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,10 +27,12 @@ pub struct Demand {
 impl Demand {
     /// Every visible column of `shape`, carried.
     pub fn visible(shape: &Shape) -> Self {
-        Self {
-            columns: shape.fields.iter().map(|field| (field.name().clone(), Use::Carried)).collect(),
-            reaches_state: false,
-        }
+        Self::carried(shape.fields.iter().map(|field| field.name().as_str()))
+    }
+
+    /// These columns, carried.
+    pub fn carried<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
+        Self { columns: names.into_iter().map(|name| (name.into(), Use::Carried)).collect(), reaches_state: false }
     }
 
     /// Asks for one more column.
@@ -69,6 +71,12 @@ impl Demand {
     /// Each column that is read.
     pub fn iter(&self) -> impl Iterator<Item = (&str, Use)> {
         self.columns.iter().map(|(name, usage)| (name.as_str(), *usage))
+    }
+
+    /// Just these columns of `batch`, which has them all.
+    pub fn project(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let columns = self.iter().map(|(name, _)| Ok((name, hidden::column(batch, name)?.clone())));
+        hidden::batch(batch.num_rows(), columns.collect::<Result<Vec<_>>>()?)
     }
 
     /// The columns of `batch` that are read.

@@ -79,6 +79,11 @@ impl Error {
         Self::new(ErrorKind::Data, message)
     }
 
+    /// A file, a disk or a service has failed.
+    pub fn environment(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Environment, message)
+    }
+
     /// Something that should be impossible has happened.
     pub fn internal(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Internal, message)
@@ -155,6 +160,11 @@ impl Error {
     pub fn place(&self) -> Option<&Place> {
         self.0.place.as_ref()
     }
+}
+
+/// The innermost cause of another library's error, which is the one that a person can act on.
+pub fn root_cause<'a>(error: &'a (dyn std::error::Error + 'static)) -> &'a (dyn std::error::Error + 'static) {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error)
 }
 
 fn struck(text: impl Into<String>) -> String {

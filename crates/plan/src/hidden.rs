@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, TimestampMicrosecondArray};
-use arrow::datatypes::{DataType, Schema, TimestampMicrosecondType};
+use arrow::datatypes::{DataType, FieldRef, Schema, TimestampMicrosecondType};
 use penstock_model::Micros;
 
 use crate::{Error, Result, types};
@@ -81,6 +81,16 @@ pub fn column<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
     batch
         .column_by_name(name)
         .ok_or_else(|| Error::internal(format!("the column {name:?} was pruned, but a step reads it")))
+}
+
+/// The [`column()`] of each of `fields`.
+pub fn columns(batch: &RecordBatch, fields: &[FieldRef]) -> Result<Vec<ArrayRef>> {
+    fields.iter().map(|field| column(batch, field.name()).cloned()).collect()
+}
+
+/// The same, as a batch.
+pub fn pick(rows: &RecordBatch, fields: &[FieldRef]) -> Result<RecordBatch> {
+    batch(rows.num_rows(), fields.iter().map(|field| field.name()).zip(columns(rows, fields)?))
 }
 
 /// A batch of named columns, hidden or not. It keeps its length even if every column was pruned.

@@ -3,6 +3,7 @@
 //! A front end adds steps to a [`Plan`], each checked against the [`Shape`] of its input as it is made.
 //! [`Plan::optimize`] then tells each step which columns anything reads, and fuses the steps into stages.
 
+mod attempt;
 mod demand;
 mod error;
 mod explain;
@@ -11,22 +12,26 @@ pub mod hidden;
 pub mod log;
 mod names;
 mod progress;
+mod ranking;
 mod secrecy;
 mod shape;
 mod sink;
 mod source;
+pub mod stored;
 mod transform;
 pub mod types;
 
+pub use attempt::Attempt;
 pub use demand::{Demand, Use};
-pub use error::{Error, ErrorKind, Place, Result};
+pub use error::{Error, ErrorKind, Place, Result, root_cause};
 pub use graph::{Action, Collection, Plan, Step};
 pub use hidden::Hidden;
 pub use names::{nearest, suggest};
 pub use progress::{Bid, Progress};
-pub use secrecy::{conceal, strike_secrets};
+pub use ranking::Ranking;
+pub use secrecy::{Secrets, conceal, strike_secrets};
 pub use shape::{Flow, Port, Role, Shape};
-pub use sink::{Attempt, Commit, Sink, Staged, Writer};
+pub use sink::{Commit, Sink, Staged, Writer};
 pub use source::{Backlog, Reader, Reading, Source};
 pub use transform::{Budget, Host, Kept, Operator, Output, Transform, Worker};
 

@@ -3,6 +3,7 @@
 //! In a job that the service watches, such a line starts with a mark that has its step's number.
 
 use std::cell::Cell;
+use std::fmt::Display;
 use std::io::{self, BufRead, BufReader, PipeWriter, Read, Write};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -45,6 +46,11 @@ pub fn write(lines: &[u8]) {
         lines.split_inclusive(|byte| *byte == b'\n').flat_map(|line| [&mark[..], line]).collect::<Vec<_>>().concat()
     });
     let _ = io::stderr().write_all(marked.as_deref().unwrap_or(lines));
+}
+
+/// [`write()`], for one line.
+pub fn say(line: impl Display) {
+    write(format!("{line}\n").as_bytes());
 }
 
 fn mark(step: Option<usize>) -> Vec<u8> {

@@ -5,26 +5,18 @@ use std::path::{Path, PathBuf};
 use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
 
-use crate::{Demand, Host, Result, Worker};
+use crate::{Attempt, Demand, Result, Worker};
 
 /// Output that is stored and not yet visible, described in the sink's own terms. Checkpoints hold it, so what a release
 /// has staged every later one must commit.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Staged(pub Vec<String>);
 
-/// One run of a job, as its sinks see it.
-#[derive(Clone, Debug)]
-pub struct Attempt {
-    /// Letters and digits that name the job: the same on every host, and in every run that resumes it.
-    pub job: String,
-    /// Greater in each run than in the one before.
-    pub epoch: u64,
-    /// Which process this is.
-    pub host: Host,
-    /// A later run may commit what this one stages, so that must outlive the sink.
-    pub is_checkpointed: bool,
-    /// It goes on from a checkpoint. A run that starts afresh may still have the name of an earlier job.
-    pub is_resumed: bool,
+impl Staged {
+    /// The entries of several, in order.
+    pub fn entries(all: &[Self]) -> impl DoubleEndedIterator<Item = &str> {
+        all.iter().flat_map(|staged| &staged.0).map(String::as_str)
+    }
 }
 
 /// What a sink is to make visible.
@@ -52,21 +44,19 @@ pub trait Sink: Send + Sync {
     /// Learns, while the job is planned, that it will keep checkpoints. That can make a sink immediate.
     fn expect_checkpoints(&mut self) {}
 
-    /// Learns, while the job is planned, its step's name, and the start of the names of the files in which a stream may
-    /// save rows that are refused only as they are committed.
-    fn identify(&mut self, _step: &str, _rejected: &Path) {}
+    /// Learns, while the job is planned, the start of the names of the files in which a stream may save rows that are
+    /// refused only as they are committed.
+    fn save_refused_in(&mut self, _prefix: &Path) {}
 
     /// How many rows this run has saved in that way.
     fn refused(&self) -> u64 {
         0
     }
 
-    /// Learns the path or URL of the job's checkpoints, if it keeps any, just before [`Sink::start`]. Output that is too
-    /// large for [`Staged`] may wait there, under names of the sink's own.
-    fn keep_in(&mut self, _checkpoints: &str) {}
-
     /// Learns of the run. Called once, before anything but planning.
-    fn start(&mut self, attempt: &Attempt) -> Result<()>;
+    fn start(&mut self, _attempt: &Attempt) -> Result<()> {
+        Ok(())
+    }
 
     /// Starts one worker's share of it. Nothing is created before this is called.
     fn open(&self, worker: Worker) -> Result<Box<dyn Writer>>;

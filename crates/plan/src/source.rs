@@ -6,7 +6,7 @@ use std::time::Instant;
 use penstock_model::Micros;
 use serde::{Deserialize, Serialize};
 
-use crate::{Attempt, Bid, Demand, Host, Output, Port, Progress, Result, Worker};
+use crate::{Attempt, Bid, Demand, Output, Port, Progress, Result, Worker};
 
 /// A source as it was planned, shared by all workers.
 pub trait Source: Send + Sync {
@@ -29,13 +29,9 @@ pub trait Source: Send + Sync {
     /// Starts one worker's share of it, on that worker's thread. The readers divide the input among themselves.
     fn open(&self, worker: Worker) -> Result<Box<dyn Reader>>;
 
-    /// Learns of the run and of its own step's name, by which it may name what it keeps on a server. Called once,
-    /// before [`Source::start`], unless the run is only a sample.
-    fn identify(&mut self, _attempt: &Attempt, _step: &str) {}
-
-    /// Learns which host this is, so as to leave the others their shares, and where a checkpoint had got to: the
+    /// Learns of the run, so as to leave the other hosts their shares, and where a checkpoint had got to: the
     /// [`Source::position`] of each host that the job had then, or none. Called once, before [`Source::open`].
-    fn start(&mut self, host: Host, positions: &[String]) -> Result<()>;
+    fn start(&mut self, attempt: &Attempt, positions: &[String]) -> Result<()>;
 
     /// What this host has emitted, with all that [`Source::start`] was told. Called while its workers are paused
     /// between two steps. It is stored, so what a release has given every later one must take.

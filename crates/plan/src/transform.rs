@@ -27,6 +27,13 @@ pub struct Host {
     pub workers: usize,
 }
 
+/// One worker on one machine.
+impl Default for Host {
+    fn default() -> Self {
+        Self { index: 0, count: 1, workers: 1 }
+    }
+}
+
 /// What one worker's share of a step may use.
 #[derive(Clone, Debug)]
 pub struct Budget {

@@ -4,7 +4,7 @@ use std::error::Error as _;
 use std::io;
 
 use penstock_connect::Fault;
-use penstock_plan::{Error, ErrorKind};
+use penstock_plan::Error;
 use pgwire_replication::PgWireError;
 
 /// The result of one try at something that a server does.
@@ -19,7 +19,7 @@ pub trait Trying<T> {
 impl<T> Trying<T> for Result<T, tokio_postgres::Error> {
     fn trying_to(self, attempt: &str) -> Tried<T> {
         self.map_err(|cause| {
-            let error = environment(format!("can't {attempt}: {}", reason(&cause)));
+            let error = Error::environment(format!("can't {attempt}: {}", reason(&cause)));
             let hint = cause.as_db_error().and_then(|said| said.hint());
             sorted(may_pass(&cause), hint.into_iter().fold(error, Error::with_help))
         })
@@ -36,13 +36,9 @@ impl<T> Trying<T> for Result<T, PgWireError> {
                 }
                 other => (other.is_io(), other.to_string()),
             };
-            sorted(may_pass, environment(format!("can't {attempt}: {reason}")))
+            sorted(may_pass, Error::environment(format!("can't {attempt}: {reason}")))
         })
     }
-}
-
-pub fn environment(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Environment, message)
 }
 
 pub fn sorted(may_pass: bool, error: Error) -> Fault {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use penstock_connect::{Backoff, Fault, retry_async};
-use penstock_plan::Result;
+use penstock_plan::{Error, Result};
 use penstock_store::block_on;
 use pgwire_replication::{self as wire, ReplicationClient, ReplicationConfig, TlsConfig};
 use postgres_protocol::escape::escape_literal;
@@ -106,7 +106,7 @@ impl Server {
     async fn in_time<T>(&self, connecting: impl Future<Output = T>) -> Tried<T> {
         let limit = self.settings.connect_timeout.unwrap_or(CONNECT_TIMEOUT);
         tokio::time::timeout(limit, connecting).await.map_err(|_| {
-            let error = fault::environment(format!("can't connect to {self}: no answer in {} s", limit.as_secs()));
+            let error = Error::environment(format!("can't connect to {self}: no answer in {} s", limit.as_secs()));
             Fault::Passing(error.with_help("check `url`, and that the server is up").about("url"))
         })
     }
@@ -154,7 +154,7 @@ impl Server {
             }
             _ => ("url", "check `url`, and that the server is up"),
         };
-        let error = fault::environment(format!("can't connect to {self}: {}", fault::reason(cause)));
+        let error = Error::environment(format!("can't connect to {self}: {}", fault::reason(cause)));
         fault::sorted(fault::may_pass(cause), error.with_help(help).about(setting))
     }
 

@@ -1,9 +1,10 @@
 //! A plan being run: how it starts or resumes, and its threads.
 
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use penstock_plan::{Action, Attempt, Budget, Error, ErrorKind, Flow, Host, Plan, Result};
 use serde::{Deserialize, Serialize};
 use timely::communication::initialize_from;
@@ -93,9 +94,7 @@ impl Job {
                 (Some(Committer { ledger, manifest: manifest.clone() }), manifest)
             }
         };
-        let (is_checkpointed, is_resumed) = (checkpoints.is_some(), start.step > 0);
-        let attempt = Attempt { job: start.job.clone(), epoch: start.epoch, host, is_checkpointed, is_resumed };
-        start_steps(&mut plan, &attempt, &start, checkpoints.as_ref(), memory)?;
+        start_steps(&mut plan, host, &start, checkpoints.as_ref(), memory)?;
         let coordinator = Coordinator { committer, links, supervisor: peers.supervisor, interval };
         let parts = (coordinator, peers::connect(host.index, peers.data, workers)?);
         let meters = Meters::new(&plan, workers);
@@ -105,7 +104,7 @@ impl Job {
 
     /// Runs it until its input ends, it fails or it is stopped. On a cluster, the process must end afterwards.
     pub fn run(&self) -> Result<Outcome> {
-        let parts = self.parts.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let parts = self.parts.lock().take();
         let (mut coordinator, (allocators, network)) = parts.ok_or_else(|| Error::internal("a job was run twice"))?;
         let (sender, pauses) = mpsc::channel();
         let recovered = coordinator.committer.iter_mut().try_for_each(|committer| committer.recover(&self.shared.plan));
@@ -128,8 +127,9 @@ impl Job {
                 coordinator.committer.iter_mut().try_for_each(Committer::record).map(|()| Outcome::AlreadyFinished)
             }
             Ok(_) => coordinator.run(&self.shared, &pauses),
-            Err(reason) => Err(Error::new(ErrorKind::Environment, format!("can't start the workers: {reason}"))
-                .with_help("lower `--workers`")),
+            Err(reason) => {
+                Err(Error::environment(format!("can't start the workers: {reason}")).with_help("lower `--workers`"))
+            }
         });
         if let Err(error) = &outcome {
             self.shared.signals.fail(error.clone());
@@ -184,7 +184,7 @@ impl Job {
 
 fn start_steps(
     plan: &mut Plan,
-    attempt: &Attempt,
+    host: Host,
     start: &Manifest,
     checkpoints: Option<&Checkpoints>,
     memory: usize,
@@ -192,22 +192,24 @@ fn start_steps(
     let stateful = plan.steps().iter().filter(|step| step.state_signature().is_some()).count();
     let budget = Budget {
         bytes: memory.saturating_sub(PROCESS_BYTES).max(memory / 4)
-            / (MEMORY_PER_STATE_BYTE * attempt.host.workers * stateful.max(1)),
+            / (MEMORY_PER_STATE_BYTE * host.workers * stateful.max(1)),
         scratch: std::env::temp_dir(),
-        is_clustered: attempt.host.count > 1,
+        is_clustered: host.count > 1,
     };
     for index in 0..plan.steps().len() {
-        let positions = start.positions.get(&plan.steps()[index].name).map_or(&[][..], Vec::as_slice);
-        let name = plan.steps()[index].name.clone();
+        let attempt = Attempt {
+            job: start.job.clone(),
+            step: plan.steps()[index].name.clone(),
+            epoch: start.epoch,
+            host,
+            checkpoints: checkpoints.map(|checkpoints| checkpoints.location.clone()),
+            is_resumed: start.step > 0,
+            is_sample: false,
+        };
+        let positions = start.positions.get(&attempt.step).map_or(&[][..], Vec::as_slice);
         let started = match plan.action_mut(index) {
-            Action::Source(source) => {
-                source.identify(attempt, &name);
-                source.start(attempt.host, positions)
-            }
-            Action::Sink(sink) => {
-                checkpoints.iter().for_each(|checkpoints| sink.keep_in(&checkpoints.location));
-                sink.start(attempt)
-            }
+            Action::Source(source) => source.start(&attempt, positions),
+            Action::Sink(sink) => sink.start(&attempt),
             Action::Transform(transform) => {
                 transform.set_budget(budget.clone());
                 Ok(())

@@ -1,9 +1,10 @@
 //! How a job's threads tell one another to stop, to pause and to go on.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Mutex, OnceLock, PoisonError};
 use std::thread::{self, Thread};
 
+use parking_lot::Mutex;
 use penstock_plan::{Error, Result};
 
 #[derive(Default)]
@@ -22,11 +23,11 @@ pub struct Signals {
 impl Signals {
     /// Has the calling thread woken by every signal from now on.
     pub fn enrol(&self) {
-        self.threads.lock().unwrap_or_else(PoisonError::into_inner).push(thread::current());
+        self.threads.lock().push(thread::current());
     }
 
     pub fn wake(&self) {
-        self.threads.lock().unwrap_or_else(PoisonError::into_inner).iter().for_each(Thread::unpark);
+        self.threads.lock().iter().for_each(Thread::unpark);
     }
 
     /// Ends the job. The first failure is the one that is reported.

@@ -1,11 +1,12 @@
 //! What is measured of each step: its threads' time, its watermark, and the latest rows that it set aside.
 
 use std::collections::VecDeque;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
-use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
+use parking_lot::Mutex;
 use penstock_model::Micros;
 use penstock_model::time::{BEGINNING, FOREVER};
 use penstock_plan::{Role, log, strike_secrets};
@@ -80,7 +81,7 @@ impl StepMeter {
     /// Keeps a few of the rows that went to a side output.
     pub fn set_aside(&self, role: Role, batch: &RecordBatch) {
         let is_late = role == Role::Late;
-        let mut shelf = self.aside[usize::from(is_late)].lock().unwrap_or_else(PoisonError::into_inner);
+        let mut shelf = self.aside[usize::from(is_late)].lock();
         if shelf.rows.len() == ASIDE_ROWS && shelf.renewed.is_some_and(|renewed| renewed.elapsed() < ASIDE_RENEWAL) {
             return;
         }
@@ -105,11 +106,7 @@ impl StepMeter {
         StepStatus {
             busy: Duration::from_micros(micros.max(0) as u64),
             watermark: Some(self.watermark.load(Relaxed)).filter(|watermark| ![BEGINNING, FOREVER].contains(watermark)),
-            aside: self
-                .aside
-                .iter()
-                .flat_map(|shelf| shelf.lock().unwrap_or_else(PoisonError::into_inner).rows.clone())
-                .collect(),
+            aside: self.aside.iter().flat_map(|shelf| shelf.lock().rows.clone()).collect(),
         }
     }
 }

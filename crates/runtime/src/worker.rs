@@ -5,7 +5,7 @@ use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use penstock_model::time::{self, BEGINNING};
-use penstock_plan::{Error, ErrorKind, Flow, Result, Step, Worker};
+use penstock_plan::{Error, Flow, Result, Step, Worker};
 use timely::communication::Allocator;
 
 use crate::checkpoint::{StateDraft, StateReader, StateWriter};
@@ -178,10 +178,8 @@ impl Run<'_> {
         let has_its_share = sizes().map(|(bytes, _)| bytes).sum::<usize>() > memory / host.workers;
         match sizes().max().filter(|_| plan.flow() != Flow::Batch && has_its_share && meters.state_bytes() > *memory) {
             Some((_, step)) => {
-                let error = Error::new(
-                    ErrorKind::Environment,
-                    format!("its state has outgrown the job's memory of {} MiB", memory >> 20),
-                );
+                let error =
+                    Error::environment(format!("its state has outgrown the job's memory of {} MiB", memory >> 20));
                 Err(plan.steps()[step].blame(error.with_help(
                     "raise `--memory`, or let windows close sooner: shorten them, `allowed_lateness` or `within`",
                 )))

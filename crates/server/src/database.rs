@@ -5,15 +5,15 @@
 use std::cell::Cell;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
+use parking_lot::Mutex;
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ToSql, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Params, Row, TransactionBehavior};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-use crate::{Error, Result, lock};
+use crate::{Error, Result};
 
 /// The scripts that make each format from the one before. A released format's scripts never change.
 const FORMATS: &[&[&str]] = &[&[
@@ -57,10 +57,10 @@ impl Database {
 
     /// Runs queries on one consistent view of what is committed. It never waits for a writer.
     pub fn read<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        let idle = lock(&self.readers).pop();
+        let idle = self.readers.lock().pop();
         let mut connection = idle.map_or_else(|| connect(&self.path), Ok)?;
         let result = work(&*connection.transaction()?);
-        let mut readers = lock(&self.readers);
+        let mut readers = self.readers.lock();
         if readers.len() < IDLE_READERS {
             readers.push(connection);
         }
@@ -79,7 +79,7 @@ impl Database {
     }
 
     fn transact<T>(&self, durability: &str, work: impl FnOnce(&Transaction<'_>) -> Result<T>) -> Result<T> {
-        let mut connection = lock(&self.writer);
+        let mut connection = self.writer.lock();
         connection.execute_batch(durability)?;
         let inner = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let transaction = Transaction { inner, is_announced: Cell::new(false) };

@@ -19,8 +19,7 @@ mod serve;
 mod service;
 pub mod topics;
 
-use std::io::Write;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 pub use error::{Code, Error, Result};
 pub use serve::serve;
@@ -55,14 +54,4 @@ impl Part {
     /// A part that adds nothing.
     pub const NONE: Self =
         Self { routes: Vec::new, start: |_| Ok(()), job_changed: |_, _, _| Ok(()), metrics: |_, _| Ok(()) };
-}
-
-/// Prints a line in the service's own log, on standard error. With that closed there is nobody to tell.
-pub(crate) fn say(line: impl std::fmt::Display) {
-    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
-}
-
-/// No lock here guards anything that a panic could leave half changed.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

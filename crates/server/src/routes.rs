@@ -12,12 +12,13 @@ use axum::extract::{Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, Method};
 use axum::response::{IntoResponse, Response};
+use penstock_plan::log::say;
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::auth::{self, Caller, Permission};
-use crate::{Code, Error, PARTS, Result, Service, say};
+use crate::{Code, Error, PARTS, Result, Service};
 
 /// The most bytes in a request's body.
 pub const MAX_BODY_BYTES: usize = 4 << 20;

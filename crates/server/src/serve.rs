@@ -6,9 +6,10 @@ use std::sync::Arc;
 use axum::Router;
 use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
+use penstock_plan::log::say;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{Config, Error, PARTS, Result, Service, Tls, routes, say};
+use crate::{Config, Error, PARTS, Result, Service, Tls, routes};
 
 /// Runs the service until SIGINT or SIGTERM, at which its jobs stop at a checkpoint, to resume at its next start.
 pub fn serve(config: Config) -> Result<()> {

@@ -8,6 +8,7 @@ use axum::http::request::Parts;
 use axum::response::Response;
 use penstock_model::Micros;
 use penstock_plan::Backlog as JobBacklog;
+use penstock_plan::log::say;
 use penstock_topics::{Access as Action, Gate, LocalPrograms, Status};
 pub use penstock_topics::{Backlog, Topics};
 use serde_json::{Value, json};
@@ -17,7 +18,7 @@ use crate::auth::{self, Permission, Standing};
 use crate::clock::{self, Clock, SECOND};
 use crate::monitoring::Metrics;
 use crate::routes::{Access, Call, Route, reply};
-use crate::{Code, Config, Error, Part, Result, Service, say};
+use crate::{Code, Config, Error, Part, Result, Service};
 
 pub(crate) const PART: Part =
     Part { routes: || vec![Route::get("/api/topics", Access::SignedIn, list)], start, metrics, ..Part::NONE };

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{Seek, Write};
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,7 +14,8 @@ use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::multipart::MultipartStore;
 use object_store::path::Path as Key;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
-use penstock_plan::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use penstock_plan::{Error, Result};
 use tokio::runtime::{Builder, Runtime};
 
 /// How long a failing request is tried again before the job gives up.
@@ -58,7 +59,7 @@ impl Bucket {
         let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
         let (name, key) = rest.split_once('/').unwrap_or((rest, ""));
         let bucket_url = format!("{scheme}://{name}");
-        let mut clients = CLIENTS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut clients = CLIENTS.lock();
         let bucket = match clients.get(&bucket_url) {
             Some(bucket) => bucket.clone(),
             None => connect(scheme, name).map_err(|error| error.about(url))?,
@@ -75,7 +76,7 @@ impl Bucket {
         let element = |name: &str| Some(cause.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
         let said = element("Message").zip(element("Code")).map(|(message, code)| format!("{message} ({code})"));
         let cause = said.unwrap_or(cause);
-        Error::new(ErrorKind::Environment, format!("can't {verb} {}/{key}: {cause}", self.url)).with_help(format!(
+        Error::environment(format!("can't {verb} {}/{key}: {cause}", self.url)).with_help(format!(
             "check that the store is up, the bucket exists, and the {variables} variables are right"
         ))
     }

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 use std::path::Path;
-use std::sync::{PoisonError, RwLock};
 
+use parking_lot::RwLock;
 use penstock_plan::{Error, Result};
 
 const SCHEME: &str = "gs://";
@@ -22,13 +22,13 @@ pub fn set_local_cloud(folder: Option<&Path>) -> Result<()> {
         }
         Ok(whole.to_str().ok_or_else(|| refuse("its path is not UTF-8"))?.trim_end_matches('/').to_owned())
     };
-    *FOLDER.write().unwrap_or_else(PoisonError::into_inner) = folder.map(settle).transpose()?;
+    *FOLDER.write() = folder.map(settle).transpose()?;
     Ok(())
 }
 
 /// The folder of the local cloud, if there is one.
 pub fn local_cloud() -> Option<String> {
-    FOLDER.read().unwrap_or_else(PoisonError::into_inner).clone()
+    FOLDER.read().clone()
 }
 
 /// Whether this is a `gs://` URL that stands for a path on this machine.

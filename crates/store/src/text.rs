@@ -3,7 +3,8 @@
 use std::fs::File;
 use std::io::{self, Read};
 
-use penstock_plan::{Error, ErrorKind, Result};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use penstock_plan::{Error, Result};
 
 use crate::{Bucket, is_url, resolve, unless_absent};
 
@@ -13,7 +14,7 @@ pub const MAX_TEXT_BYTES: u64 = 64 << 20;
 /// The text at a path or URL, less a byte-order mark.
 pub fn read_text(location: &str) -> Result<String> {
     read_text_if_present(location)?.ok_or_else(|| {
-        let error = Error::new(ErrorKind::Environment, format!("can't read the file {location}: it does not exist"));
+        let error = Error::environment(format!("can't read the file {location}: it does not exist"));
         error.with_help(where_to_look(location)).about(location)
     })
 }
@@ -21,12 +22,17 @@ pub fn read_text(location: &str) -> Result<String> {
 /// [`read_text`], or `None` if there is no such file.
 pub fn read_text_if_present(location: &str) -> Result<Option<String>> {
     let failed = |cause: io::Error| Error::io(format_args!("read the file {location}"), &cause).about(location);
-    let Some(file) = open_file(location)? else { return Ok(None) };
-    let text = io::read_to_string(file.take(MAX_TEXT_BYTES + 1)).map_err(failed)?;
+    open_file(location)?.map(decode_text).transpose().map_err(failed)
+}
+
+/// All of a small file's text, less a byte-order mark.
+pub fn decode_text(bytes: impl Read) -> io::Result<String> {
+    let decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+    let text = io::read_to_string(decoder.take(MAX_TEXT_BYTES + 1))?;
     if text.len() as u64 > MAX_TEXT_BYTES {
-        return Err(failed(io::Error::other(format!("it is larger than {} MiB", MAX_TEXT_BYTES >> 20))));
+        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_TEXT_BYTES >> 20)));
     }
-    Ok(Some(text.trim_start_matches('\u{feff}').into()))
+    Ok(text)
 }
 
 /// The file at a path, or a temporary copy of the object at a URL; `None` if there is none.

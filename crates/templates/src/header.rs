@@ -59,7 +59,6 @@ struct DeclaredParameter {
 
 /// With no `template:` block, the declarations are those that `beside` gives; with none of those, the variables.
 pub fn read(origin: &str, text: &str, beside: impl FnOnce() -> Result<Option<String>>) -> Result<Template> {
-    let text = text.trim_start_matches('\u{feff}');
     let (declared, body) = match block(text) {
         Some(range) => {
             let blank = |lines: &str| "\n".repeat(lines.matches('\n').count());

@@ -58,7 +58,7 @@ fn has_reference(text: &str) -> bool {
 }
 
 fn complete(parameter: &Parameter, text: &str) -> Result<String> {
-    let text = if parameter.kind.is_path() { with_scheme(text) } else { text.into() };
+    let text = if parameter.kind.is_path() { as_meant(text) } else { text.into() };
     if parameter.loads && (parameter.kind.is_path() || is_url(&text)) {
         let contents = Some(read_text(&text)?).filter(|contents| check::is_printable(contents));
         return contents.ok_or_else(|| Error::pipeline(format!("{text} is not printable text")));
@@ -68,7 +68,7 @@ fn complete(parameter: &Parameter, text: &str) -> Result<String> {
 }
 
 /// Google's guides leave `gs://` off. It is meant if the path starts with a bucket of the local cloud, and no folder.
-fn with_scheme(path: &str) -> String {
+fn as_meant(path: &str) -> String {
     let is_bucket = |name: &str| resolve(&format!("gs://{name}")).is_ok_and(|folder| Path::new(&*folder).is_dir());
     match path.split_once('/') {
         Some((first, _)) if !is_url(path) && !Path::new(first).exists() && is_bucket(first) => format!("gs://{path}"),

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
-use penstock_plan::{Error, ErrorKind, Result, nearest};
-use penstock_store::{MAX_TEXT_BYTES, block_on, read_text, read_text_if_present};
+use penstock_plan::{Error, Result, nearest, root_cause};
+use penstock_store::{MAX_TEXT_BYTES, block_on, decode_text, read_text, read_text_if_present};
 
 use crate::{Template, built_in, header};
 
@@ -60,13 +60,9 @@ pub fn read(location: &str) -> Result<String> {
     // A signed URL's query is its secret.
     let shown = location.split('?').next().unwrap_or(location);
     let failed = |cause: &dyn std::fmt::Display| {
-        Error::new(ErrorKind::Environment, format!("can't read {shown}: {cause}")).with_help("check the URL")
+        Error::environment(format!("can't read {shown}: {cause}")).with_help("check the URL")
     };
-    let refused = |cause: reqwest::Error| {
-        let cause = cause.without_url();
-        let causes = std::iter::successors(Some(&cause as &dyn std::error::Error), |cause| cause.source());
-        failed(causes.last().unwrap_or(&cause))
-    };
+    let refused = |cause: reqwest::Error| failed(root_cause(&cause.without_url()));
     block_on(async {
         let request = reqwest::Client::builder().timeout(PATIENCE).build().map_err(refused)?.get(location);
         let mut response = request.send().await.and_then(reqwest::Response::error_for_status).map_err(refused)?;
@@ -77,6 +73,6 @@ pub fn read(location: &str) -> Result<String> {
                 return Err(failed(&format_args!("it is larger than {} MiB", MAX_TEXT_BYTES >> 20)));
             }
         }
-        String::from_utf8(bytes).map_err(|cause| failed(&cause))
+        decode_text(&bytes[..]).map_err(|cause| failed(&cause))
     })
 }

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 
 use axum::Router;
 use crossbeam_channel::Sender;
+use parking_lot::Mutex;
 use penstock_model::Micros;
 use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
@@ -116,7 +117,7 @@ impl Topics {
 
     /// Starts a subscription's pushing afresh, so that the pause that an old endpoint earned is over.
     pub(crate) fn restart_pushing(&self, subscription: &str) {
-        let mut pushers = self.0.pushers.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pushers = self.0.pushers.lock();
         pushers.retain(|_, task| !task.is_finished());
         let task = tokio::spawn(push::run(self.clone(), subscription.into()));
         if let Some(old) = pushers.insert(subscription.into(), task.abort_handle()) {

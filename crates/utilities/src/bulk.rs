@@ -5,12 +5,12 @@
 
 use std::collections::HashMap;
 use std::io::{Read, Write};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
-use penstock_plan::{
-    Attempt, Commit, Demand, Error, Flow, Result, Shape, Sink, Staged, Use, Worker, Writer, hidden, types,
-};
+use parking_lot::Mutex;
+use penstock_plan::log::say;
+use penstock_plan::{Commit, Demand, Error, Flow, Result, Shape, Sink, Staged, Worker, Writer, hidden, stored, types};
 use penstock_store::{Folder, open_file, resolve};
 use penstock_values::convert;
 use serde::{Deserialize, Serialize};
@@ -55,20 +55,13 @@ struct Shared {
     outcomes: Mutex<Vec<Outcome>>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// The folder of a path or URL, and its last part.
 fn split(path: &str) -> (&str, &str) {
     path.rfind('/').map_or((".", path), |slash| path.split_at(slash + 1))
 }
 
 fn outcomes(staged: &[Staged]) -> Result<Vec<Outcome>> {
-    let refuse = |_| {
-        Error::pipeline("the checkpoint holds output of another kind of sink").with_help("start again with `--fresh`")
-    };
-    staged.iter().flat_map(|staged| &staged.0).map(|text| serde_json::from_str(text).map_err(refuse)).collect()
+    Staged::entries(staged).map(stored::read).collect()
 }
 
 impl BulkSink {
@@ -99,7 +92,7 @@ impl Shared {
             (None, Some((codec, stem))) if !matches!(stem, "" | "." | "..") => (codec, stem.into()),
             (None, _) => return failed("its extension is not .bz2, .deflate, .gz or .zst".into()),
         };
-        let owner = lock(&self.owners).entry(name.clone()).or_insert_with(|| file.into()).clone();
+        let owner = self.owners.lock().entry(name.clone()).or_insert_with(|| file.into()).clone();
         if owner != file || self.folder.locate(&name) == resolve(file)? {
             return failed(format!("its copy would replace {name}, which is or was made from {owner}"));
         }
@@ -137,13 +130,7 @@ impl Sink for BulkSink {
     }
 
     fn demand(&self) -> Demand {
-        let mut demand = Demand::default();
-        demand.add(&self.column, Use::Carried);
-        demand
-    }
-
-    fn start(&mut self, _attempt: &Attempt) -> Result<()> {
-        Ok(())
+        Demand::carried([&*self.column])
     }
 
     fn open(&self, _worker: Worker) -> Result<Box<dyn Writer>> {
@@ -151,12 +138,12 @@ impl Sink for BulkSink {
     }
 
     fn seal(&self) -> Result<()> {
-        lock(&self.sealed).append(&mut lock(&self.shared.outcomes));
+        self.sealed.lock().append(&mut self.shared.outcomes.lock());
         Ok(())
     }
 
     fn stage(&self) -> Result<Staged> {
-        Ok(Staged(lock(&self.sealed).drain(..).map(|outcome| serde_json::json!(outcome).to_string()).collect()))
+        Ok(Staged(self.sealed.lock().drain(..).map(|outcome| serde_json::json!(outcome).to_string()).collect()))
     }
 
     fn commit(&self, commit: Commit<'_>) -> Result<()> {
@@ -173,9 +160,7 @@ impl Sink for BulkSink {
         lines.sort();
         let (path, (folder, name)) = (&self.shared.options.failure_file, split(&self.shared.options.failure_file));
         if !lines.is_empty() {
-            // With standard error closed there is nobody to tell.
-            let _ =
-                writeln!(std::io::stderr(), "warning: {} of the files failed, and are listed in {path}", lines.len());
+            say(format_args!("warning: {} of the files failed, and are listed in {path}", lines.len()));
         }
         Folder::at(folder)?.shared().replace(name, format!("Filename,Error\n{}", lines.concat()).into())
     }
@@ -184,7 +169,7 @@ impl Sink for BulkSink {
     fn sweep(&self, kept: &[Staged]) -> Result<()> {
         for outcome in outcomes(kept)? {
             if let Outcome::CopiedV1 { file, name } = outcome {
-                lock(&self.shared.owners).insert(name, file);
+                self.shared.owners.lock().insert(name, file);
             }
         }
         Ok(())
@@ -209,7 +194,7 @@ impl Writer for Copier {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         for file in convert(hidden::column(batch, &self.column)?, &types::TEXT)?.as_string_view() {
             let outcome = self.shared.copy(file.unwrap_or_default())?;
-            lock(&self.shared.outcomes).push(outcome);
+            self.shared.outcomes.lock().push(outcome);
         }
         Ok(())
     }

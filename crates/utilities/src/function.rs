@@ -1,14 +1,15 @@
 //! `CallJavaScript`: a function from text to text, in files that may be read again as the job runs.
 
-use std::io::Write;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StructArray};
 use arrow::compute::{cast, filter, filter_record_batch, is_not_null};
 use arrow::datatypes::{DataType, FieldRef};
+use parking_lot::Mutex;
 use penstock_io::read::matching_files;
 use penstock_operators::rowwise::{ErrorOutput, Fallible};
+use penstock_plan::log::say;
 use penstock_plan::types::{self, BYTES, TEXT};
 use penstock_plan::{Demand, Error, Operator, Output, Port, Result, Shape, Transform, Use, Worker, hidden};
 use penstock_script::{Code, Interpreter, Limits, OnError, Program, Returns, RowError};
@@ -80,8 +81,7 @@ impl CallJavaScript {
     /// The function's first argument for each row, which is null where there is no text.
     fn texts(&self, batch: &RecordBatch) -> Result<ArrayRef> {
         let Some(field) = &self.script.options.field else {
-            let columns = self.input.fields.iter().map(|field| hidden::column(batch, field.name()).cloned());
-            let (fields, columns) = (self.input.fields.clone(), columns.collect::<Result<_>>()?);
+            let (fields, columns) = (self.input.fields.clone(), hidden::columns(batch, &self.input.fields)?);
             let rows: ArrayRef = Arc::new(StructArray::try_new_with_length(fields, columns, None, batch.num_rows())?);
             return convert(&rows, &TEXT);
         };
@@ -116,7 +116,7 @@ fn compile(options: &FunctionOptions, source: String, parameters: &[(String, Dat
 impl Script {
     /// A script that can't be read or loaded again leaves the one before in use, so that a bad edit stops no stream.
     fn program(&self) -> Arc<Program> {
-        let (program, read_at) = &mut *self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        let (program, read_at) = &mut *self.current.lock();
         if self.options.reload_interval.is_some_and(|interval| read_at.elapsed() >= interval) {
             let reloaded = source(&self.options.path).and_then(|source| match source == program.code().source() {
                 true => Ok(program.clone()),
@@ -124,10 +124,7 @@ impl Script {
             });
             match reloaded {
                 Ok(reloaded) => *program = reloaded,
-                // With standard error closed there is nobody to tell.
-                Err(error) => {
-                    drop(writeln!(std::io::stderr(), "warning: {}. The script stays as it was.", error.message()))
-                }
+                Err(error) => say(format_args!("warning: {}. The script stays as it was.", error.message())),
             }
             *read_at = Instant::now();
         }

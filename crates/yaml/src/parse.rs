@@ -40,9 +40,8 @@ pub fn read(path: &Path) -> Result<String> {
     if let Some(url) = path.to_str().filter(|path| penstock_store::is_url(path)) {
         return penstock_store::read_text(url);
     }
-    let text = std::fs::read_to_string(path);
-    let text = text.map_err(|error| Error::io(format_args!("read the file {}", path.display()), &error))?;
-    Ok(text.trim_start_matches('\u{feff}').into())
+    let text = std::fs::File::open(path).and_then(penstock_store::decode_text);
+    text.map_err(|error| Error::io(format_args!("read the file {}", path.display()), &error))
 }
 
 /// A map, or else the map that a piece of text spells.

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use minijinja::value::{Serde, ValueKind};
 use minijinja::{AutoEscape, Environment, ErrorKind, OutputSpan, OutputSpanKind, State, UndefinedBehavior, Value};
+use parking_lot::Mutex;
 use penstock_plan::{Error, Place, Result};
 use serde::{Deserialize, Serialize};
 
@@ -35,13 +36,13 @@ impl Files {
     /// Keeps a file's text, and gives the part that Jinja reads.
     fn add(&self, name: &str, text: &str) -> String {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(name.into(), text.into());
+        self.0.lock().insert(name.into(), text.into());
         text[heading_length(text)..].into()
     }
 
     /// The place of the part of a file that Jinja read.
     fn body(&self, name: &str) -> Place {
-        let text = self.0.lock().unwrap_or_else(PoisonError::into_inner).get(name).cloned().unwrap_or_default();
+        let text = self.0.lock().get(name).cloned().unwrap_or_default();
         Place { file: name.into(), span: heading_length(&text)..text.len(), text }
     }
 }
@@ -261,7 +262,7 @@ fn environment(
         let Some(found) = [name.into(), folder.join(name)].into_iter().find(|path| path.is_file()) else {
             return Ok(None);
         };
-        let text = std::fs::read_to_string(found).map_err(|error| {
+        let text = std::fs::File::open(found).and_then(penstock_store::decode_text).map_err(|error| {
             minijinja::Error::new(ErrorKind::InvalidOperation, format!("can't read {name}: {error}"))
         })?;
         Ok(Some(files.add(name, &text)))

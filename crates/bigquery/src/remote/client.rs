@@ -12,9 +12,9 @@ use google_cloud_bigquery_v2::model::{Job, Table};
 use google_cloud_gax::error::Error as CallError;
 use google_cloud_gax::error::rpc::Code;
 use google_cloud_gax::retry_policy::NeverRetry;
-use penstock_connect::google::{Endpoint, variable};
-use penstock_connect::{Backoff, Fault, retry, retry_async};
-use penstock_plan::{Error, ErrorKind, Result};
+use penstock_connect::google::Endpoint;
+use penstock_connect::{Backoff, Fault, retry, retry_async, variable};
+use penstock_plan::{Error, Result, root_cause};
 use penstock_store::block_on;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -156,7 +156,7 @@ impl Client {
         self.rest.call("start a query", insert).await?;
         let job = self.ended_job(name).await?.unwrap_or_default();
         match failure_of(&job).or(job.is_null().then_some("it is gone")) {
-            Some(why) => Err(Error::new(ErrorKind::Environment, format!("BigQuery's job {} failed: {why}", name.id))),
+            Some(why) => Err(Error::environment(format!("BigQuery's job {} failed: {why}", name.id))),
             None => Ok(job),
         }
     }
@@ -209,7 +209,7 @@ impl Api {
 
     /// Words a failure, and says whether it may pass.
     pub fn fault(&self, attempt: &str, cause: &CallError) -> Fault {
-        let deepest = std::iter::successors(cause.source(), |cause| (*cause).source()).last();
+        let deepest = cause.source().map(root_cause);
         let said = match (cause.status(), cause.http_payload()) {
             // The gRPC client words a lost connection as a status too, which hides why it was lost.
             (Some(status), _) if deepest.is_none() || !matches!(status.code, Code::Unavailable | Code::Unknown) => {
@@ -218,7 +218,7 @@ impl Api {
             (_, Some(body)) => format!("{:.300}", String::from_utf8_lossy(body)),
             _ => deepest.map_or_else(|| cause.to_string(), ToString::to_string),
         };
-        let error = Error::new(ErrorKind::Environment, format!("can't {attempt}: {said}"));
+        let error = Error::environment(format!("can't {attempt}: {said}"));
         let check = |what: &str| format!("check {}", self.emulator.unwrap_or(what));
         match code(cause) {
             Some(Code::PermissionDenied) if said.contains("rate limit") => Fault::Passing(error),

@@ -1,10 +1,11 @@
 //! Writes to a table exactly once: a checkpoint holds the names of finalized streams, and its commit shows them.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
+use parking_lot::Mutex;
 use penstock_plan::{Attempt, Commit, Demand, Error, Result, Shape, Sink, Staged, Worker, Writer};
 use penstock_store::block_on;
 use serde::{Deserialize, Serialize};
@@ -45,10 +46,6 @@ struct Shared {
     target: OnceLock<Result<TableName>>,
     /// Each has a stream from its first rows until the next checkpoint.
     lanes: Vec<Mutex<Option<Stream>>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl StorageSink {
@@ -94,7 +91,7 @@ impl Shared {
             self.send(lane, &batch.slice(0, count / 2))?;
             return self.send(lane, &batch.slice(count / 2, count - count / 2));
         }
-        let (target, mut lane) = (self.target()?, lock(&self.lanes[lane]));
+        let (target, mut lane) = (self.target()?, self.lanes[lane].lock());
         let stream = match lane.take() {
             Some(stream) => stream,
             None => block_on(Stream::create(self.client, target, schema, !self.existed || self.replaces()))?,
@@ -136,12 +133,12 @@ impl Sink for StorageSink {
     }
 
     fn seal(&self) -> Result<()> {
-        lock(&self.sealed).extend(self.shared.lanes.iter().filter_map(|lane| lock(lane).take()));
+        self.sealed.lock().extend(self.shared.lanes.iter().filter_map(|lane| lane.lock().take()));
         Ok(())
     }
 
     fn stage(&self) -> Result<Staged> {
-        let sealed = std::mem::take(&mut *lock(&self.sealed));
+        let sealed = std::mem::take(&mut *self.sealed.lock());
         let streams = block_on(futures::future::try_join_all(sealed.into_iter().map(Stream::finalize)))?;
         let staging = self.shared.target.get().filter(|_| self.shared.replaces()).cloned().transpose()?;
         let is_empty = streams.is_empty() && staging.is_none();
@@ -150,8 +147,7 @@ impl Sink for StorageSink {
 
     fn commit(&self, commit: Commit<'_>) -> Result<()> {
         let Shared { client, table, schema, .. } = &*self.shared;
-        let texts = commit.staged.iter().flat_map(|staged| &staged.0);
-        let parcels = texts.map(|text| from_stored(text)).collect::<Result<Vec<Parcel>>>()?;
+        let parcels = Staged::entries(commit.staged).map(from_stored).collect::<Result<Vec<Parcel>>>()?;
         if parcels.iter().any(|parcel| parcel.staging.is_some() != self.shared.replaces()) {
             let error = Error::pipeline("its `write_disposition` has changed since the job began");
             return Err(error.with_help("start again with `--fresh`"));

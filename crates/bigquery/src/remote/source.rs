@@ -4,7 +4,7 @@
 //! hosts and runs read the same one. Hosts take the streams in turn, and a host's workers share the batches that come.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
@@ -12,10 +12,11 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use google_cloud_bigquery::model::read_session::TableReadOptions;
 use google_cloud_bigquery::model::{DataFormat, ReadSession};
+use parking_lot::Mutex;
 use penstock_connect::{Backoff, Fault};
 use penstock_io::read::ReadContext;
 use penstock_plan::{
-    BATCH_ROWS, Demand, Error, Flow, Hidden, Host, Output, Port, Progress, Reader, Reading, Result, Shape, Source,
+    Attempt, BATCH_ROWS, Demand, Error, Flow, Hidden, Output, Port, Progress, Reader, Reading, Result, Shape, Source,
     Worker, hidden,
 };
 use penstock_store::block_on;
@@ -93,10 +94,6 @@ struct Board {
     position: Position,
     /// Until all this host's streams have ended.
     arrivals: Option<Receiver<Arrival>>,
-}
-
-fn lock(board: &Mutex<Board>) -> MutexGuard<'_, Board> {
-    board.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl StorageSource {
@@ -227,7 +224,8 @@ impl Source for StorageSource {
         Ok(())
     }
 
-    fn start(&mut self, host: Host, positions: &[String]) -> Result<()> {
+    fn start(&mut self, attempt: &Attempt, positions: &[String]) -> Result<()> {
+        let host = attempt.host;
         self.session = self.pinned_session(true)?;
         let session = self.session()?;
         let mut joined = Position { session: session.name.clone(), ..Position::default() };
@@ -255,18 +253,18 @@ impl Source for StorageSource {
                 let _ = sender.send(Err(error)).await;
             }
         };
-        *lock(&self.board) = Board { position: joined, arrivals: Some(arrivals) };
+        *self.board.lock() = Board { position: joined, arrivals: Some(arrivals) };
         block_on(async { Ok(Some(tokio::spawn(fetch_all))) }).map(drop)
     }
 
     fn position(&self) -> Result<String> {
-        Ok(to_stored(&lock(&self.board).position))
+        Ok(to_stored(&self.board.lock().position))
     }
 
     fn extent(&self) -> Option<(u64, u64)> {
         // Joins are planned by sizes in bytes.
         let width = 8 * self.shape.fields.len() as u64;
-        let read: u64 = lock(&self.board).position.rows.values().sum();
+        let read: u64 = self.board.lock().position.rows.values().sum();
         self.session.as_ref().map(|session| (read * width, session.rows.max(read) * width))
     }
 
@@ -315,7 +313,7 @@ struct StorageReader {
 impl StorageReader {
     /// The next batch that has come, and the order of its first row.
     fn claim(&mut self) -> Result<Option<(RecordBatch, u64)>> {
-        let board = &mut *lock(&self.board);
+        let board = &mut *self.board.lock();
         loop {
             match board.arrivals.as_mut().map_or(Err(TryRecvError::Disconnected), Receiver::try_recv) {
                 Ok(arrival) => match arrival? {

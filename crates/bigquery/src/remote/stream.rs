@@ -15,7 +15,7 @@ use google_cloud_bigquery::write::{AppendFuture, PendingWriter};
 use google_cloud_gax::error::Error as CallError;
 use google_cloud_gax::error::rpc::{Code, Status};
 use penstock_connect::Backoff;
-use penstock_plan::{Error, ErrorKind, Result};
+use penstock_plan::{Error, Result};
 
 use super::client::{Client, TIMEOUT, code, unless, within};
 use crate::TableName;
@@ -52,7 +52,7 @@ impl Stream {
             match client.storage.call(&format!("open a stream to {table}"), create).await? {
                 Some(writer) => break writer,
                 None if is_new && began.elapsed() < NEW_TABLE_DELAY => tokio::time::sleep(Duration::from_secs(1)).await,
-                None => return Err(Error::new(ErrorKind::Environment, format!("the table {table} has been deleted"))),
+                None => return Err(Error::environment(format!("the table {table} has been deleted"))),
             }
         };
         Ok(Self { client, table: table.clone(), schema, writer, rows: 0, unconfirmed: VecDeque::new() })
@@ -98,7 +98,7 @@ impl Stream {
         if held.row_count != self.rows {
             let message =
                 format!("BigQuery has {} of the {} rows that were sent to {}", held.row_count, self.rows, self.table);
-            return Err(Error::new(ErrorKind::Environment, message));
+            return Err(Error::environment(message));
         }
         Ok(self.writer.write_stream().into())
     }

@@ -20,15 +20,15 @@ use arrow::row::{RowConverter, Rows, SortField};
 use foldhash::HashSet;
 use foldhash::quality::{FixedState, RandomState};
 use penstock_plan::{Error, Result, hidden};
+use penstock_store::concurrently;
 
 use ranking::{MAJOR, MINOR, RETRACTION, TIEBREAK};
-pub use ranking::{Ranking, change_fields};
+pub use ranking::{change_columns, change_fields};
 use resolve::{Buckets, Marks, Record, Role};
 
 use crate::actions::DataFile;
 use crate::history::difference;
 use crate::location::Location;
-use crate::parallel;
 use crate::scan::Scan;
 use crate::write::{Files, Layout, Pending, Statistics};
 
@@ -83,7 +83,7 @@ impl Upsert<'_> {
         let removed = removed.map(|(_, (file, _))| (**file).clone()).collect();
         let copy =
             |(place, (file, marks)): (usize, (&&DataFile, Marks))| self.copy(file, &marks, place < self.changes.len());
-        let added = parallel::map(work, self.threads, copy)?.into_iter().flatten().collect();
+        let added = concurrently(work, self.threads, copy)?.into_iter().flatten().collect();
         Ok(Merge { removed, added, seen: present })
     }
 
@@ -115,7 +115,7 @@ impl Upsert<'_> {
             })?;
             Ok((Marks::new(rows), keys))
         };
-        let read = parallel::map(self.changes.iter().zip(0..).collect(), self.threads, read_changes)?;
+        let read = concurrently(self.changes.iter().zip(0..), self.threads, read_changes)?;
         let (mut marks, keys): (Vec<Marks>, Vec<_>) = read.into_iter().unzip();
         let keys: HashSet<_> = keys.into_iter().flatten().collect();
         let read_stored = |(file, place): (&&DataFile, u32)| {
@@ -126,7 +126,7 @@ impl Upsert<'_> {
             });
             rows.map(Marks::new)
         };
-        marks.extend(parallel::map(stored.iter().zip(marks.len() as u32..).collect(), self.threads, read_stored)?);
+        marks.extend(concurrently(stored.iter().zip(marks.len() as u32..), self.threads, read_stored)?);
         buckets.resolve(&marks, self.threads)?;
         Ok(marks)
     }

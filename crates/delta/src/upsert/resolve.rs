@@ -4,14 +4,13 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, PoisonError};
 
 use arrow::array::BooleanArray;
 use arrow::buffer::BooleanBuffer;
 use foldhash::{HashMap, HashMapExt};
+use parking_lot::Mutex;
 use penstock_plan::{Error, Result};
-
-use crate::parallel;
+use penstock_store::concurrently;
 
 /// How many records a bucket should have, which is what a thread sorts at a time.
 const BUCKET_RECORDS: u64 = if cfg!(test) { 16 } else { 1 << 17 };
@@ -121,7 +120,7 @@ impl Buckets {
     }
 
     pub fn add(&self, records: Vec<Record>) -> Result<()> {
-        let shelves = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let shelves = &mut *self.0.lock();
         let count = shelves.buckets.len() as u64;
         shelves.held += records.len();
         records
@@ -132,13 +131,13 @@ impl Buckets {
 
     /// Marks the writes that win, and the stored rows that lose.
     pub fn resolve(self, marks: &[Marks], threads: usize) -> Result<()> {
-        let Shelves { buckets, spill, .. } = self.0.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let Shelves { buckets, spill, .. } = self.0.into_inner();
         let spill = Mutex::new(spill);
         let resolve = |Bucket { held: mut records, spilled }| {
             let mut bytes = Vec::new();
             for range in spilled {
                 bytes.resize((range.end - range.start) as usize, 0);
-                if let Some(file) = &mut *spill.lock().unwrap_or_else(PoisonError::into_inner) {
+                if let Some(file) = &mut *spill.lock() {
                     file.seek(SeekFrom::Start(range.start))
                         .and_then(|_| file.read_exact(&mut bytes))
                         .map_err(spill_error)?;
@@ -160,7 +159,7 @@ impl Buckets {
             }
             Ok(())
         };
-        parallel::map(buckets, threads, resolve).map(drop)
+        concurrently(buckets, threads, resolve).map(drop)
     }
 }
 

@@ -16,6 +16,7 @@ use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression;
 use penstock_io::write::parquet_properties;
 use penstock_plan::{BATCH_ROWS, Error, Result};
+use penstock_store::concurrently;
 
 use file::OpenFile;
 pub use file::Pending;
@@ -24,7 +25,6 @@ pub use partition::check_partition_column;
 pub use statistics::Statistics;
 
 use crate::location::Location;
-use crate::parallel;
 
 /// A file is closed once it is this large.
 pub const FILE_BYTES: u64 = 128 << 20;
@@ -188,5 +188,5 @@ fn gather(batches: &[&RecordBatch], rows: &mut [(usize, usize)]) -> Result<Recor
 }
 
 pub fn make_durable(files: Vec<Pending>) -> Result<Vec<Pending>> {
-    parallel::map(files, REQUESTS_AT_ONCE, Pending::make_durable)
+    concurrently(files, REQUESTS_AT_ONCE, Pending::make_durable)
 }

@@ -134,8 +134,8 @@ impl Scan for Scoring {
             new_null_array(&types::ANY, count),
         ];
         let prediction = Arc::new(StructArray::try_new(prediction_fields(), prediction, None)?);
-        let example = self.fields.iter().map(|field| hidden::column(batch, field.name()).cloned());
-        let example = StructArray::try_new(self.fields.clone(), example.collect::<Result<_>>()?, None)?;
+
+        let example = StructArray::try_new(self.fields.clone(), hidden::columns(batch, &self.fields)?, None)?;
         let predictions = Items::lists(prediction, vec![1; count]).into_column()?;
         Ok(vec![(EXAMPLE.into(), Arc::new(example)), (PREDICTIONS.into(), predictions)])
     }

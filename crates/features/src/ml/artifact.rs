@@ -2,17 +2,18 @@
 
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
-use penstock_plan::{Attempt, Commit, Demand, Error, Operator, Output, Result, Sink, Staged, Worker, Writer, hidden};
+use parking_lot::Mutex;
+use penstock_plan::{Commit, Demand, Error, Operator, Output, Result, Sink, Staged, Worker, Writer, hidden, stored};
 use penstock_store::Folder;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::learn::LESSON;
+use super::note_lesson;
 use super::recipe::{Learnt, Operation, Recipe};
-use super::{note_lesson, to_json};
 
 const FILE: &str = "ml-transform.json";
 const VERSION: u64 = 1;
@@ -90,31 +91,23 @@ impl Sink for ArtifactSink {
         Demand::default()
     }
 
-    fn start(&mut self, _: &Attempt) -> Result<()> {
-        Ok(())
-    }
-
     fn open(&self, _: Worker) -> Result<Box<dyn Writer>> {
         Ok(Box::new(self.lessons.clone()))
     }
 
     fn seal(&self) -> Result<()> {
-        let (written, sealed) = &mut *self.lessons.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let (written, sealed) = &mut *self.lessons.0.lock();
         sealed.append(written);
         Ok(())
     }
 
     fn stage(&self) -> Result<Staged> {
-        Ok(Staged(std::mem::take(&mut self.lessons.0.lock().unwrap_or_else(PoisonError::into_inner).1)))
+        Ok(Staged(std::mem::take(&mut self.lessons.0.lock().1)))
     }
 
     fn commit(&self, commit: Commit<'_>) -> Result<()> {
         let mut operations = self.operations.clone();
-        commit
-            .staged
-            .iter()
-            .flat_map(|staged| &staged.0)
-            .try_for_each(|lesson| note_lesson(&mut operations, lesson))?;
+        Staged::entries(commit.staged).try_for_each(|lesson| note_lesson(&mut operations, lesson))?;
         // A job that has a stream beside this batch commits many times, and only once with what was learnt.
         if operations.iter().any(Operation::must_learn) {
             return Ok(());
@@ -122,7 +115,7 @@ impl Sink for ArtifactSink {
         for (name, text) in operations.iter().filter_map(token_file) {
             self.folder.replace(&name, text.into_bytes())?;
         }
-        self.folder.replace(FILE, (to_json(&Artifact { version: VERSION, operations })? + "\n").into_bytes())
+        self.folder.replace(FILE, (stored::write(&Artifact { version: VERSION, operations })? + "\n").into_bytes())
     }
 
     fn replaces(&self, file: &Path) -> bool {
@@ -147,7 +140,7 @@ impl Operator for Lessons {
 impl Writer for Lessons {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let lessons = hidden::column(batch, LESSON)?.as_string_view().iter().flatten();
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).0.extend(lessons.map(String::from));
+        self.0.lock().0.extend(lessons.map(String::from));
         Ok(())
     }
 

@@ -1,17 +1,17 @@
 //! Holds each worker's rows, on disk if need be, until all that a round needs has been learnt, and then maps them.
 
-use std::ops::Range;
-
 use arrow::array::{AsArray, RecordBatch};
 use penstock_operators::relational::heir;
 use penstock_operators::relational::pile::{Pile, Scratch, compact};
-use penstock_operators::tagged;
-use penstock_plan::{Budget, Demand, Operator, Output, Port, Progress, Result, Shape, Transform, Use, Worker, hidden};
+use penstock_operators::{SendTo, tagged};
+use penstock_plan::{
+    Budget, Demand, Operator, Output, Port, Progress, Result, Shape, Transform, Worker, hidden, stored,
+};
 
 use super::learn::LESSON;
 use super::map::Mapper;
-use super::{Round, note_lesson, to_json};
-use crate::steps::{rows_signature, select};
+use super::{Round, note_lesson};
+use crate::steps::rows_signature;
 
 /// In a snapshot: which worker of how many the batches after it are from.
 const WORKER: &str = "worker";
@@ -29,19 +29,13 @@ pub struct Hold {
     budget: Option<Budget>,
 }
 
-fn lesson_demand() -> Demand {
-    let mut demand = Demand::default();
-    demand.add(LESSON, Use::Carried);
-    demand
-}
-
 impl Hold {
     pub(super) fn new(input: Shape, output: Shape, round: Round, lessons: usize) -> Self {
         Self {
             input,
             output,
             round,
-            reads: vec![lesson_demand(); 1 + lessons],
+            reads: vec![Demand::carried([LESSON]); 1 + lessons],
             wanted: Demand::default(),
             budget: None,
         }
@@ -72,7 +66,7 @@ impl Transform for Hold {
     }
 
     fn state_signature(&self) -> Option<String> {
-        Some(to_json(&self.round.operations).ok()? + &rows_signature(&self.input, &self.reads[0]))
+        Some(stored::write(&self.round.operations).ok()? + &rows_signature(&self.input, &self.reads[0]))
     }
 
     fn set_budget(&mut self, budget: Budget) {
@@ -84,18 +78,7 @@ impl Transform for Hold {
     }
 
     fn open_sender(&self, worker: Worker, input: usize) -> Result<Box<dyn Operator>> {
-        let workers = if input == 0 { worker.index..worker.index + 1 } else { 0..worker.count };
-        Ok(Box::new(SendTo(workers, self.reads[input].clone())))
-    }
-}
-
-/// Sends some columns of all rows to each of some workers.
-pub struct SendTo(pub Range<usize>, pub Demand);
-
-impl Operator for SendTo {
-    fn push(&mut self, _: usize, batch: RecordBatch, output: &mut dyn Output) -> Result<()> {
-        let batch = select(&batch, &self.1, &[])?;
-        self.0.clone().try_for_each(|worker| output.emit(worker, batch.clone()))
+        Ok(Box::new(SendTo::with_side_inputs(worker, input).only(self.reads[input].clone())))
     }
 }
 

@@ -8,17 +8,16 @@ use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use penstock_expr::Expr;
 use penstock_operators::grouping::{Combiner, Grouping};
 use penstock_operators::relational::sorter::Sorter;
-use penstock_operators::tagged;
+use penstock_operators::{SendTo, tagged};
 use penstock_plan::{
     Budget, Collection, Demand, Error, Operator, Output, Port, Progress, Result, Shape, Transform, Worker, hidden,
-    types,
+    stored, types,
 };
 
 use super::gaussian;
 use super::moments::Moments;
 use super::recipe::{Learnt, Operation, Recipe};
 use super::text::{for_each_document, tokens};
-use super::{from_json, to_json};
 use crate::Steps;
 use crate::columns::{Items, floats};
 use crate::steps::Local;
@@ -33,7 +32,7 @@ const FINISHED: &str = "finished";
 pub fn plan(steps: &mut Steps, rows: Collection, index: usize, operation: &Operation) -> Result<Collection> {
     let (name, value) = (format!("learn {}", index + 1), types::field(VALUE, value_type(&operation.recipe)));
     let (shape, own) = (Shape::default().with_fields(vec![value.clone()]), operation.clone());
-    let signature = to_json(operation)?;
+    let signature = stored::write(operation)?;
     let observe =
         Local::mapping(format!("the values for {operation}"), (&steps.shape(rows), shape.clone()), move |batch, _| {
             let values = observe(&own.recipe, hidden::column(batch, &own.column)?)?;
@@ -81,7 +80,7 @@ fn observe(recipe: &Recipe, column: &ArrayRef) -> Result<ArrayRef> {
                 }
                 places[place * stride].push(numbers.value(at), sums);
             }
-            let summary = (!places.is_empty()).then(|| to_json(&places)).transpose()?;
+            let summary = (!places.is_empty()).then(|| stored::write(&places)).transpose()?;
             Arc::new(StringViewArray::from_iter_values(summary))
         }
     })
@@ -127,7 +126,7 @@ impl Transform for Learn {
     }
 
     fn open_sender(&self, _: Worker, _: usize) -> Result<Box<dyn Operator>> {
-        Ok(Box::new(super::hold::SendTo(0..1, Demand::visible(&self.input))))
+        Ok(Box::new(SendTo::first().only(Demand::visible(&self.input))))
     }
 }
 
@@ -162,7 +161,7 @@ impl Learner {
     fn moments(&mut self, figures: fn(&Moments) -> (f64, f64)) -> Result<Vec<(f64, f64)>> {
         let mut all: Vec<Moments> = Vec::new();
         self.texts(|summary, count| {
-            let places: Vec<Moments> = from_json(summary)?;
+            let places: Vec<Moments> = stored::read(summary)?;
             all.resize_with(all.len().max(places.len()), Moments::default);
             (0..count).for_each(|_| all.iter_mut().zip(&places).for_each(|(all, more)| all.merge(more)));
             Ok(())
@@ -250,7 +249,7 @@ impl Operator for Learner {
 
     fn advance(&mut self, progress: Progress, output: &mut dyn Output) -> Result<Progress> {
         if progress.has_ended() && !std::mem::replace(&mut self.is_finished, true) {
-            let lesson = to_json(&(self.step.index, self.learn()?))?;
+            let lesson = stored::write(&(self.step.index, self.learn()?))?;
             output.emit(0, hidden::batch(1, [(LESSON, Arc::new(StringViewArray::from(vec![lesson])) as ArrayRef)])?)?;
         }
         Ok(progress)

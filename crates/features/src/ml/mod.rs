@@ -19,7 +19,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use penstock_expr::{Expr, Language};
 use penstock_operators::rowwise::{Filter, Flatten};
-use penstock_plan::{Action, Collection, Demand, Error, Flow, Result, Shape, Use};
+use penstock_plan::{Action, Collection, Demand, Error, Flow, Result, Shape, Use, stored};
 
 use crate::Steps;
 use crate::require::{Rule, require};
@@ -192,15 +192,7 @@ impl Round {
 
 /// Takes in a row that [`learn::plan`] made.
 fn note_lesson(operations: &mut [Operation], lesson: &str) -> Result<()> {
-    let (index, learnt): (usize, Learnt) = from_json(lesson)?;
+    let (index, learnt): (usize, Learnt) = stored::read(lesson)?;
     operations.get_mut(index).ok_or_else(|| Error::internal("no operation learnt this"))?.learnt = Some(learnt);
     Ok(())
-}
-
-fn to_json(value: &impl serde::Serialize) -> Result<String> {
-    serde_json::to_string(value).map_err(|error| Error::internal(error.to_string()))
-}
-
-fn from_json<T: serde::de::DeserializeOwned>(text: &str) -> Result<T> {
-    serde_json::from_str(text).map_err(|error| Error::internal(error.to_string()))
 }

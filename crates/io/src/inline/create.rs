@@ -1,13 +1,14 @@
 //! `Create`: a fixed list of rows, or a series of numbers.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, Fields};
+use parking_lot::Mutex;
 use penstock_plan::{
-    BATCH_ROWS, Demand, Error, Flow, Hidden, Host, Output, Port, Progress, Reader, Reading, Result, Shape, Source,
-    Worker, hidden, types,
+    Attempt, BATCH_ROWS, Demand, Flow, Hidden, Output, Port, Progress, Reader, Reading, Result, Shape, Source, Worker,
+    hidden, stored, types,
 };
 use penstock_values::from_json_rows;
 use serde_json::Value;
@@ -52,10 +53,6 @@ impl Create {
         Self { shape, rows, count, demand: Demand::default(), emitted: Arc::default() }
     }
 
-    fn emitted(&self) -> MutexGuard<'_, Vec<Range<u64>>> {
-        self.emitted.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn batch(&self, places: Range<u64>) -> Result<RecordBatch> {
         let length = (places.end - places.start) as usize;
         let visible: Vec<ArrayRef> = match self.rows {
@@ -85,11 +82,10 @@ impl Source for Create {
         Ok(())
     }
 
-    fn start(&mut self, _host: Host, positions: &[String]) -> Result<()> {
-        let mut emitted = self.emitted();
+    fn start(&mut self, _attempt: &Attempt, positions: &[String]) -> Result<()> {
+        let mut emitted = self.emitted.lock();
         for position in positions {
-            let ranges = serde_json::from_str::<Vec<Range<u64>>>(position);
-            emitted.extend(ranges.map_err(|error| Error::internal(format!("the position of `Create`: {error}")))?);
+            emitted.extend(stored::read::<Vec<Range<u64>>>(position)?);
         }
         emitted.sort_by_key(|range| range.start);
         emitted.dedup();
@@ -97,12 +93,12 @@ impl Source for Create {
     }
 
     fn position(&self) -> Result<String> {
-        serde_json::to_string(&*self.emitted()).map_err(|error| Error::internal(error.to_string()))
+        stored::write(&*self.emitted.lock())
     }
 
     /// A series may be long, so it is measured as a file would be.
     fn extent(&self) -> Option<(u64, u64)> {
-        let emitted: u64 = self.emitted().iter().map(|range| range.end - range.start).sum();
+        let emitted: u64 = self.emitted.lock().iter().map(|range| range.end - range.start).sum();
         matches!(self.rows, Rows::Series { .. }).then(|| (emitted.saturating_mul(8), self.count.saturating_mul(8)))
     }
 
@@ -111,7 +107,7 @@ impl Source for Create {
         let share = self.count.div_ceil(worker.count as u64).max(BATCH_ROWS as u64);
         let bound = |index: usize| self.count.min(share.saturating_mul(index as u64));
         let mut unread = Vec::from_iter(Some(bound(worker.index)..bound(worker.index + 1)));
-        for given in self.emitted().iter() {
+        for given in self.emitted.lock().iter() {
             let around =
                 |range: Range<u64>| [range.start..range.end.min(given.start), range.start.max(given.end)..range.end];
             unread = unread.into_iter().flat_map(around).filter(|range| !range.is_empty()).collect();
@@ -135,7 +131,7 @@ impl Reader for Share {
             for start in range.clone().step_by(BATCH_ROWS) {
                 output.emit(0, self.source.batch(start..range.end.min(start.saturating_add(BATCH_ROWS as u64)))?)?;
             }
-            self.source.emitted().push(range);
+            self.source.emitted.lock().push(range);
         }
         Ok(Reading::Worked)
     }

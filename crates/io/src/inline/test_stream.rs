@@ -8,7 +8,8 @@ use arrow::compute::take_record_batch;
 use penstock_model::Micros;
 use penstock_model::time::{self, FOREVER};
 use penstock_plan::{
-    Demand, Error, Flow, Hidden, Host, Output, Port, Progress, Reader, Reading, Result, Shape, Source, Worker, hidden,
+    Attempt, Demand, Error, Flow, Hidden, Output, Port, Progress, Reader, Reading, Result, Shape, Source, Worker,
+    hidden,
 };
 use penstock_values::{event_times, from_json_rows};
 use serde_json::Value;
@@ -105,7 +106,7 @@ impl Source for TestStream {
     }
 
     /// The number of the step, which a checkpoint keeps, says which event is next.
-    fn start(&mut self, _host: Host, _positions: &[String]) -> Result<()> {
+    fn start(&mut self, _attempt: &Attempt, _positions: &[String]) -> Result<()> {
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::thread::{self, JoinHandle};
 
 use crossbeam_channel::{Receiver, Sender, bounded, select};
-use penstock_plan::{Error, ErrorKind, Result};
+use penstock_plan::{Error, Result};
 
 const READ_BYTES: usize = 1 << 18;
 /// How much of the end of its standard error a message shows.
@@ -133,7 +133,7 @@ impl Child {
             .code()
             .map_or_else(|| format!("was ended by {status}"), |code| format!("failed with exit status {code}"));
         let words = if words.trim().is_empty() { String::new() } else { format!(": {}", words.trim()) };
-        Err(Error::new(ErrorKind::Environment, format!("`{}` {ending}{words}", self.name)))
+        Err(Error::environment(format!("`{}` {ending}{words}", self.name)))
     }
 }
 

@@ -28,8 +28,7 @@ pub fn header(format: PipeFormat, fields: &Fields) -> Result<Vec<u8>> {
 }
 
 pub fn encode(format: PipeFormat, fields: &Fields, batch: &RecordBatch) -> Result<Vec<u8>> {
-    let columns = fields.iter().map(|field| Ok((field.name(), hidden::column(batch, field.name())?.clone())));
-    let (batch, mut bytes) = (hidden::batch(batch.num_rows(), columns.collect::<Result<Vec<_>>>()?)?, Vec::new());
+    let (batch, mut bytes) = (hidden::pick(batch, fields)?, Vec::new());
     match format {
         PipeFormat::Csv => csv()?.write(&batch, &mut bytes)?,
         PipeFormat::Json => Lines::Json.write(&batch, &mut bytes)?,

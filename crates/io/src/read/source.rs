@@ -9,7 +9,8 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::Fields;
 use penstock_model::time::BEGINNING;
 use penstock_plan::{
-    Demand, Error, ErrorKind, Flow, Host, Output, Port, Reader, Result, Role, Shape, Source, Use, Worker, types,
+    Attempt, Demand, Error, ErrorKind, Flow, Host, Output, Port, Reader, Result, Role, Shape, Source, Use, Worker,
+    types,
 };
 use penstock_store::{is_in_local_cloud, is_url, where_to_look};
 
@@ -382,7 +383,8 @@ impl Source for FileSource {
         self.options.event_time.is_none()
     }
 
-    fn start(&mut self, host: Host, positions: &[String]) -> Result<()> {
+    fn start(&mut self, attempt: &Attempt, positions: &[String]) -> Result<()> {
+        let host = attempt.host;
         let (earlier, path) = (Position::merge(positions, &self.reading())?, self.shown_path());
         match self.kind {
             Kind::Pipe if host.count > 1 => {

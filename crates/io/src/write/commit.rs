@@ -6,13 +6,14 @@
 use std::collections::HashSet;
 use std::io::{self, Write};
 
-use penstock_plan::{Error, Result};
+use penstock_plan::{Error, Result, stored};
+use penstock_store::concurrently;
 use serde::{Deserialize, Serialize};
 
 use super::format::Format;
 use super::naming::ShardNames;
-use super::staged::{Entries, Part, missing, to_json};
-use super::storage::{Purpose, Storage, concurrently};
+use super::staged::{Entries, Part, missing};
+use super::storage::{Purpose, Storage};
 
 #[derive(Serialize, Deserialize)]
 struct Changes {
@@ -45,7 +46,7 @@ impl Replacement<'_> {
         };
         self.apply(&changes, is_repeat)?;
         let spent: Vec<&str> = entries.tickets().collect();
-        concurrently(self.storage.concurrency().1, &spent, |ticket| self.storage.remove(ticket))?;
+        concurrently(&spent, self.storage.concurrency().1, |ticket| self.storage.remove(ticket))?;
         self.storage.sweep(&HashSet::new())
     }
 
@@ -58,9 +59,9 @@ impl Replacement<'_> {
     }
 
     fn record(&self, changes: Changes, journal: &str) -> Result<Changes> {
-        let (mut upload, text) = (self.storage.upload(Purpose::File(journal))?, to_json(&changes)?);
-        let stored = upload.write_all(text.as_bytes()).and_then(|()| upload.flush());
-        let ticket = stored.and_then(|()| upload.finish(Some(journal))).map_err(self.failure("write", journal))?;
+        let (mut upload, text) = (self.storage.upload(Purpose::File(journal))?, stored::write(&changes)?);
+        let flushed = upload.write_all(text.as_bytes()).and_then(|()| upload.flush());
+        let ticket = flushed.and_then(|()| upload.finish(Some(journal))).map_err(self.failure("write", journal))?;
         self.storage.settle_uploads()?;
         self.storage.publish(&ticket, journal)?;
         Ok(changes)
@@ -72,7 +73,7 @@ impl Replacement<'_> {
         let name = |(index, parts)| (self.names.shard(index, shards.len()), parts);
         let named: Vec<(String, &[Part])> = shards.iter().copied().enumerate().map(name).collect();
         let assemble = |(name, parts): &(String, &[Part])| Ok((self.assemble(name, parts)?, name.clone()));
-        let published = concurrently(self.storage.concurrency().0, &named, assemble)?;
+        let published = concurrently(&named, self.storage.concurrency().0, assemble)?;
         let new: HashSet<&String> = named.iter().map(|(name, _)| name).collect();
         let mut removed = Vec::new();
         for name in self.names.earlier_shards(&self.storage.list()?).into_iter().filter(|name| !new.contains(name)) {
@@ -134,6 +135,6 @@ pub(super) fn publish(storage: &dyn Storage, files: &[(String, String)], is_repe
         true => Ok(()),
         false => Err(missing(&storage.locate(ticket))),
     };
-    concurrently(storage.concurrency().1, files, publish)?;
+    concurrently(files, storage.concurrency().1, publish)?;
     if files.is_empty() { Ok(()) } else { storage.settle() }
 }

@@ -177,7 +177,7 @@ impl Storage for LocalFolder {
         match fs::metadata(&path) {
             Ok(found) if !found.is_file() => {
                 let message = format!("can't replace {}, which is not a regular file", path.display());
-                Err(Error::new(penstock_plan::ErrorKind::Environment, message).with_help("write to another path"))
+                Err(Error::environment(message).with_help("write to another path"))
             }
             Err(cause) if cause.kind() != ErrorKind::NotFound => {
                 Err(Error::io(format_args!("write {}", path.display()), &cause))

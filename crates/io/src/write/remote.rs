@@ -12,12 +12,11 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use penstock_plan::{Error, Result};
-use penstock_store::{Bucket, Key, PendingObject};
+use penstock_plan::{Error, Result, stored};
+use penstock_store::{Bucket, Key, PendingObject, concurrently};
 
 use super::local::{LocalFolder, LocalUpload};
-use super::staged::to_json;
-use super::storage::{Owner, Purpose, Storage, Upload, concurrently, hidden};
+use super::storage::{Owner, Purpose, Storage, Upload, hidden};
 
 /// Ends the key of an object that describes a multipart upload.
 const RECORD: &str = ".upload";
@@ -98,7 +97,7 @@ impl RemoteFolder {
     fn discard_under(&self, folder: &str, is_spent: impl Fn(&Key) -> bool) -> Result<()> {
         let mut keys = self.place.bucket.list_all(&self.place.bucket.key(folder)?)?;
         keys.retain(is_spent);
-        concurrently(CONCURRENT_REQUESTS, &keys, |key| self.place.discard(key)).map(drop)
+        concurrently(&keys, CONCURRENT_REQUESTS, |key| self.place.discard(key)).map(drop)
     }
 }
 
@@ -217,7 +216,7 @@ impl RemoteUpload {
     }
 
     fn write_record(&self) -> Result<()> {
-        self.place.bucket.put(&self.record()?, to_json(&self.pending)?.into_bytes())
+        self.place.bucket.put(&self.record()?, stored::write(&self.pending)?.into_bytes())
     }
 
     /// The upload is recorded before it holds anything, so that a sweep can find it.

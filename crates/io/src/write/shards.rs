@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use penstock_model::{Micros, time};
-use penstock_plan::{Attempt, Commit, Error, Flow, Result, Staged};
+use penstock_plan::{Attempt, Commit, Error, Flow, Result, Staged, stored};
+use penstock_store::concurrently;
 
 use super::WriteOptions;
 use super::commit::{Replacement, publish};
@@ -15,8 +16,8 @@ use super::container::failure;
 use super::destination::{Address, Destination, SharedContainer, lock};
 use super::format::Format;
 use super::naming::ShardNames;
-use super::staged::{Entries, Entry, Journal, Part, Rolled, changed, missing, to_json, unshared};
-use super::storage::{self, Owner, Purpose, Storage, concurrently};
+use super::staged::{Entries, Entry, Journal, Part, Rolled, changed, missing, unshared};
+use super::storage::{self, Owner, Purpose, Storage};
 
 pub(super) struct Shards {
     state: Mutex<State>,
@@ -110,7 +111,7 @@ impl Shards {
     fn check_present(&self, entries: &Entries, absent: fn(&Path) -> Error) -> Result<()> {
         let tickets: Vec<&str> = entries.tickets().collect();
         let find = |ticket: &&str| self.storage.version(ticket)?.ok_or_else(|| absent(&self.storage.locate(ticket)));
-        concurrently(self.storage.concurrency().1, &tickets, find).map(drop)
+        concurrently(&tickets, self.storage.concurrency().1, find).map(drop)
     }
 
     fn publish_rolled(&self, files: &[Rolled], is_repeat: bool) -> Result<()> {
@@ -124,7 +125,7 @@ impl Shards {
 
 impl Destination for Shards {
     fn start(&mut self, attempt: &Attempt) -> Result<()> {
-        if attempt.is_checkpointed {
+        if attempt.is_checkpointed() {
             // Two sinks of a job may differ only in their suffixes.
             let label = format!("{}-{:08x}", attempt.job, crc32fast::hash(self.names.shard(0, 1).as_bytes()));
             self.storage = storage::at(&self.folder, self.names.prefix(), Some(Owner { label, epoch: attempt.epoch }))?;
@@ -181,12 +182,12 @@ impl Destination for Shards {
             name.iter().try_for_each(|name| self.storage.check_name(name))?;
             lock(file)?.close()?;
         }
-        let mut entries = concurrently(self.storage.concurrency().0, &sealed, |sealed| self.finish(sealed))?;
+        let mut entries = concurrently(&sealed, self.storage.concurrency().0, |sealed| self.finish(sealed))?;
         entries.extend(needs_journal.then(|| self.begin_journal()).transpose()?);
         if !entries.is_empty() {
             self.storage.settle_uploads()?;
         }
-        entries.iter().map(to_json).collect::<Result<_>>().map(Staged)
+        entries.iter().map(stored::write).collect::<Result<_>>().map(Staged)
     }
 
     fn check_staged(&self, staged: &Staged) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 
-use penstock_plan::{Error, ErrorKind, Result, Staged};
+use penstock_plan::{Error, Result, Staged};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -51,7 +51,7 @@ pub(super) struct Entries {
 impl Entries {
     pub fn decode(staged: &[Staged]) -> Result<Self> {
         let mut entries = Self::default();
-        for line in staged.iter().flat_map(|staged| &staged.0) {
+        for line in Staged::entries(staged) {
             match serde_json::from_str(line).map_err(|_| changed("another kind of sink"))? {
                 Entry::File(file) => entries.files.push(file),
                 Entry::Part(part) => entries.parts.push(part),
@@ -67,10 +67,6 @@ impl Entries {
     }
 }
 
-pub(super) fn to_json(value: &impl Serialize) -> Result<String> {
-    serde_json::to_string(value).map_err(|error| Error::internal(error.to_string()))
-}
-
 /// The checkpoint's files can't be finished by the sink as it is now.
 pub(super) fn changed(was: &str) -> Error {
     Error::pipeline(format!("the checkpoint holds unfinished output of {was}"))
@@ -78,11 +74,11 @@ pub(super) fn changed(was: &str) -> Error {
 }
 
 pub(super) fn missing(file: &Path) -> Error {
-    Error::new(ErrorKind::Environment, format!("the unfinished output {} is missing", file.display()))
+    Error::environment(format!("the unfinished output {} is missing", file.display()))
         .with_help("start again with `--fresh`, and leave the hidden files beside the output alone")
 }
 
 pub(super) fn unshared(file: &Path) -> Error {
-    Error::new(ErrorKind::Environment, format!("the first host can't see {}, which another wrote", file.display()))
+    Error::environment(format!("the first host can't see {}, which another wrote", file.display()))
         .with_help("on a cluster, output has to be in an object store, or in a folder that all hosts share")
 }

@@ -99,7 +99,7 @@ impl Destination for StandardOutput {
     }
 
     fn start(&mut self, attempt: &Attempt) -> Result<()> {
-        (self.is_checkpointed, self.prints) = (attempt.is_checkpointed, attempt.host.index == 0);
+        (self.is_checkpointed, self.prints) = (attempt.is_checkpointed(), attempt.host.index == 0);
         Ok(())
     }
 

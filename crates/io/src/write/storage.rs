@@ -4,9 +4,8 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::thread;
 
-use penstock_plan::{Error, Result};
+use penstock_plan::Result;
 
 use super::local::LocalFolder;
 use super::remote::RemoteFolder;
@@ -111,24 +110,4 @@ pub(super) trait Storage: Send + Sync {
 
     /// How many uploads to finish at once, and how many to publish.
     fn concurrency(&self) -> (usize, usize);
-}
-
-/// Does some work for each item, on so many threads at most, and gives the results in order.
-pub(super) fn concurrently<T: Sync, R: Send>(
-    threads: usize,
-    items: &[T],
-    work: impl Fn(&T) -> Result<R> + Sync,
-) -> Result<Vec<R>> {
-    let work_on = &|share: &[T]| share.iter().map(&work).collect::<Result<Vec<_>>>();
-    thread::scope(|scope| {
-        let mut shares = items.chunks(items.len().div_ceil(threads).max(1));
-        let own = shares.next().unwrap_or_default();
-        let start = |share| thread::Builder::new().spawn_scoped(scope, move || work_on(share));
-        let others = shares.map(start).collect::<Result<Vec<_>, _>>();
-        let mut results = work_on(own)?;
-        for other in others.map_err(|cause| Error::io("start a thread", &cause))? {
-            results.extend(other.join().map_err(|_| Error::internal("a thread that stored files failed"))??);
-        }
-        Ok(results)
-    })
 }

@@ -54,8 +54,8 @@ fn attempt(job: &str, epoch: u64, host: usize) -> Attempt {
         job: job.into(),
         epoch,
         host: Host { index: host, count: 2, workers: 1 },
-        is_resumed: false,
-        is_checkpointed: true,
+        checkpoints: Some("state".into()),
+        ..Attempt::default()
     }
 }
 
@@ -70,7 +70,7 @@ fn commit(sink: &FileSink) {
 
 fn run(options: WriteOptions, batches: &[RecordBatch]) {
     let mut sink = FileSink::new(&shape_of(&batches[0]), options, Flow::Batch).unwrap();
-    sink.start(&Attempt { is_checkpointed: false, ..attempt("job", 1, 0) }).unwrap();
+    sink.start(&Attempt { checkpoints: None, ..attempt("job", 1, 0) }).unwrap();
     write_with(&sink, batches);
     commit(&sink);
 }

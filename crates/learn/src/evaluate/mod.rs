@@ -100,8 +100,7 @@ pub fn plan(input: &Shape, options: &EvaluateOptions) -> Result<(Computed, Vec<B
     let open = Arc::new(move || Ok(Box::new(Tallies::new(wanted.clone())) as Box<dyn States>));
     let figures = Combiner::with_states(Expr::column(&packed), DataType::Struct(fields.clone()), open);
     let grouping = Grouping::combine(check.shape(), &options.group_by, vec![(PACKED.into(), figures)])?;
-    let mut reads = Demand::default();
-    reads.add(PACKED, Use::Carried);
+    let reads = Demand::carried([PACKED]);
     let grouped = grouping.ports().swap_remove(0).shape;
     let spread =
         Computed::new(&grouped, "give each figure a field".into(), (reads, &keys), fields.to_vec(), |batch, _| {

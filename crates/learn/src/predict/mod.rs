@@ -8,11 +8,12 @@ mod linear;
 mod scorer;
 mod trees;
 
-use std::io::Write;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use penstock_operators::rowwise::Computed;
+use penstock_plan::log::say;
 use penstock_plan::{Demand, Error, Flow, Result, Shape};
 
 use crate::file::ModelFile;
@@ -85,7 +86,7 @@ struct Watcher {
 
 impl Watcher {
     fn scorer(&self) -> Arc<Scorer> {
-        let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut current = self.current.lock();
         if self.reloads && (self.file.local().is_some() || current.looked.elapsed() > BUCKET_INTERVAL) {
             self.refresh(&mut current);
             current.looked = Instant::now();
@@ -109,6 +110,6 @@ impl Watcher {
                 format!("warning: keeping the model in use, since its replacement can't be: {}", error.message())
             }
         };
-        let _ = writeln!(std::io::stderr(), "{note}");
+        say(note);
     }
 }

@@ -14,13 +14,12 @@ mod trainer;
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
+use penstock_operators::SendTo;
 use penstock_operators::rounds::result_shape;
 use penstock_operators::rowwise::{Computed, Number};
-use penstock_plan::{
-    Budget, Demand, Error, Operator, Output, Port, Result, Role, Shape, Transform, Use, Worker, types,
-};
+use penstock_plan::{Budget, Demand, Error, Operator, Port, Result, Role, Shape, Transform, Use, Worker, types};
 
 use crate::class::Labels;
 use crate::file::ONNX;
@@ -180,15 +179,6 @@ impl Transform for Train {
     }
 
     fn open_sender(&self, worker: Worker, _input: usize) -> Result<Box<dyn Operator>> {
-        Ok(Box::new(Stay(worker.index)))
-    }
-}
-
-/// Leaves rows on their worker. Only their progress has to meet that of the others.
-struct Stay(usize);
-
-impl Operator for Stay {
-    fn push(&mut self, _input: usize, batch: RecordBatch, output: &mut dyn Output) -> Result<()> {
-        output.emit(self.0, batch)
+        Ok(Box::new(SendTo::own(worker)))
     }
 }

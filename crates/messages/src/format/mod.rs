@@ -228,8 +228,7 @@ impl Encoder {
 
     /// A payload for each row. Rows that can't be written are added to `faults`, and their payloads mean nothing.
     pub fn encode(&self, batch: &RecordBatch, faults: &mut Faults) -> Result<BinaryViewArray> {
-        let columns = self.fields.iter().map(|field| Ok((field.name(), hidden::column(batch, field.name())?.clone())));
-        let rows = hidden::batch(batch.num_rows(), columns.collect::<Result<Vec<_>>>()?)?;
+        let rows = hidden::pick(batch, &self.fields)?;
         match &self.method {
             Encoding::Verbatim => as_bytes(rows.column(0)),
             Encoding::Json(style) => style.encode(&rows),

@@ -1,17 +1,16 @@
 //! Confluent's schema registry, and the framing that names a schema there: a zero, and its id in four bytes.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use penstock_connect::{Backoff, Fault, Secret, retry_async};
-use penstock_plan::{Error, Result, conceal};
+use penstock_plan::{Error, Result, conceal, root_cause};
 use penstock_store::block_on;
 use reqwest::{Client, StatusCode, Url};
 use serde::Deserialize;
 use serde_json::{Value, json};
-
-use crate::{failure, lock};
 
 const KEY: &str = "confluent_schema_registry_url";
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -92,7 +91,7 @@ impl Registry {
     }
 
     pub(crate) fn by_id(&self, id: u32) -> Result<Lookup> {
-        let mut known = lock(&self.known);
+        let mut known = self.known.lock();
         let is_fresh = |(lookup, at): &(Lookup, Instant)| lookup.is_ok() || at.elapsed() < UNKNOWN_FOR;
         if let Some((lookup, _)) = known.get(&id).filter(|entry| is_fresh(entry)) {
             return Ok(lookup.clone());
@@ -132,7 +131,9 @@ impl Registry {
     }
 
     fn error(&self, problem: &str) -> Error {
-        failure(format!("the schema registry at {} {problem}", self.url)).with_help(format!("check `{KEY}`")).about(KEY)
+        Error::environment(format!("the schema registry at {} {problem}", self.url))
+            .with_help(format!("check `{KEY}`"))
+            .about(KEY)
     }
 
     /// A GET, or with a `body` a POST. What is not found is `None`.
@@ -143,11 +144,8 @@ impl Registry {
         backoff: Backoff,
     ) -> Result<Option<T>> {
         let (url, user) = (self.address(path)?, self.user.as_ref().map(Secret::reveal).transpose()?);
-        let unreachable = |cause: reqwest::Error| {
-            let cause = cause.without_url();
-            let causes = std::iter::successors(Some(&cause as &dyn std::error::Error), |cause| cause.source());
-            self.error(&format!("can't be reached: {}", causes.last().unwrap_or(&cause)))
-        };
+        let unreachable =
+            |cause: reqwest::Error| self.error(&format!("can't be reached: {}", root_cause(&cause.without_url())));
         let client = Client::builder().timeout(TIMEOUT).build().map_err(unreachable)?;
         let attempt = || async {
             let mut request = match &body {

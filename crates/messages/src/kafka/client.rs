@@ -1,8 +1,8 @@
 //! librdkafka's clients, the questions that are asked of them, and what their failures mean.
 
-use std::sync::Mutex;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use penstock_connect::Fault;
 use penstock_plan::{Error, Result};
 use rdkafka::client::Client;
@@ -12,7 +12,6 @@ use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 use super::Cluster;
-use crate::{failure, lock};
 
 /// How long an answer is waited for from brokers that may not be there, and from those that have answered before.
 pub const FIRST_TIMEOUT: Duration = Duration::from_secs(2);
@@ -48,7 +47,7 @@ pub struct Complaints {
 
 impl ClientContext for Complaints {
     fn error(&self, error: KafkaError, reason: &str) {
-        let mut latest = lock(&self.latest);
+        let mut latest = self.latest.lock();
         let is_telling = |code| matches!(code, Code::Authentication | Code::SSL);
         match error.rdkafka_error_code() {
             None | Some(Code::AllBrokersDown | Code::PartitionEOF) => {}
@@ -65,7 +64,7 @@ impl ProducerContext for Complaints {
 
     fn delivery(&self, outcome: &DeliveryResult<'_>, (): ()) {
         if let Err((cause, _)) = outcome {
-            lock(&self.undelivered).get_or_insert_with(|| cause.clone());
+            self.undelivered.lock().get_or_insert_with(|| cause.clone());
         }
     }
 }
@@ -77,7 +76,7 @@ impl Complaints {
 
     /// What the client last complained of.
     pub fn reason(&self) -> Option<String> {
-        lock(&self.latest).take().map(|(_, reason)| reason)
+        self.latest.lock().take().map(|(_, reason)| reason)
     }
 
     /// Words a failure to `attempt` something, as in "read the topic `t`". The client should have been polled since.
@@ -85,12 +84,13 @@ impl Complaints {
         let (cluster, key) = (&self.cluster, &self.cluster.key);
         let code =
             if let KafkaError::Transaction(cause) = cause { Some(cause.code()) } else { cause.rdkafka_error_code() };
-        let error = |reason: &dyn std::fmt::Display| failure(format!("can't {attempt} at {cluster}: {reason}"));
+        let error =
+            |reason: &dyn std::fmt::Display| Error::environment(format!("can't {attempt} at {cluster}: {reason}"));
         if code.is_some_and(|code| LASTING.contains(&code)) {
             let help = format!("check what the brokers allow for this `topic`, and for the user in `{key}`");
             return Fault::Lasting(error(cause).with_help(help).about("topic"));
         }
-        let (reason, subject, help) = match (code, lock(&self.latest).clone()) {
+        let (reason, subject, help) = match (code, self.latest.lock().clone()) {
             (Some(Code::UnknownTopicOrPartition | Code::UnknownTopic), _) => {
                 ("it does not exist".into(), "topic", "check `topic`, or create it".into())
             }

@@ -1,10 +1,11 @@
 //! One worker's share of a Kafka source.
 
-use std::sync::{Arc, MutexGuard};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use parking_lot::MutexGuard;
 use penstock_model::time;
 use penstock_plan::{Bid, Error, Flow, Output, Progress, Reader, Reading, Result};
 use rdkafka::consumer::Consumer as _;
@@ -18,7 +19,6 @@ use super::scout::Board;
 use super::share::Share;
 use super::source::Planned;
 use crate::intake::BATCH_BYTES;
-use crate::{failure, lock};
 
 /// The client's messages are several times the size of their payloads, and have to stay in the cache until decoded.
 const BATCH_MESSAGES: usize = 2048;
@@ -57,7 +57,7 @@ pub struct KafkaReader {
 
 impl KafkaReader {
     pub fn new(planned: Arc<Planned>, board: Arc<Board>, index: usize) -> Self {
-        lock(&board.readers).push(thread::current());
+        board.readers.lock().push(thread::current());
         Self {
             planned,
             board,
@@ -71,7 +71,7 @@ impl KafkaReader {
     }
 
     fn share(&self) -> MutexGuard<'_, Share> {
-        lock(&self.board.shares[self.index])
+        self.board.shares[self.index].lock()
     }
 
     fn assign_new_partitions(&mut self) -> Result<()> {
@@ -138,8 +138,9 @@ impl KafkaReader {
     /// The client gets over most errors by itself, and the scout keeps count of how long that takes.
     fn judge(&self, feed: &Feed, cause: &KafkaError) -> Result<()> {
         let (topic, reason) = (&self.board.topics[feed.topic], feed.consumer.context().reason());
-        let error =
-            || failure(format!("can't read the Kafka topic `{topic}`: {}", reason.unwrap_or(cause.to_string())));
+        let error = || {
+            Error::environment(format!("can't read the Kafka topic `{topic}`: {}", reason.unwrap_or(cause.to_string())))
+        };
         match cause {
             KafkaError::MessageConsumption(Code::AutoOffsetReset) => Err(error()
                 .with_help("retention has deleted messages before they were read; go on without them with `--fresh`")),
@@ -191,7 +192,7 @@ impl Reader for KafkaReader {
         } else if self.planned.flow == Flow::Batch {
             return Progress::START;
         }
-        let are_several = lock(&self.board.counts).iter().sum::<i32>() > 1;
+        let are_several = self.board.counts.lock().iter().sum::<i32>() > 1;
         let mut share = self.share();
         let (idle, backlog) = (share.is_idle(), are_several && share.is_catching_up());
         Progress { idle, backlog, bid: Some(share.bid()), ..Progress::at(share.watermark()) }

@@ -1,9 +1,10 @@
 //! A thread on each host that keeps asking the brokers which partitions there are, and where they end.
 
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use penstock_connect::{Backoff, Fault};
 use penstock_model::time::BEGINNING;
 use penstock_plan::{Error, Host, Result};
@@ -12,7 +13,6 @@ use rdkafka::{ClientConfig, Offset};
 
 use super::client::{self, Consumer, TIMEOUT};
 use super::share::Share;
-use crate::lock;
 
 const PERIOD: Duration = Duration::from_millis(500);
 /// Of so many surveys, one looks for new partitions.
@@ -52,7 +52,7 @@ impl Board {
             })
         };
         let counts: Vec<i32> = self.topics.iter().map(count).collect::<Result<_, _>>()?;
-        let known = lock(&self.counts).clone();
+        let known = self.counts.lock().clone();
         let added =
             (0..counts.len()).flat_map(|topic| (known[topic]..counts[topic]).map(move |number| (topic, number)));
         let own = added.filter(|(topic, number)| self.share_of(*topic, *number).is_some()).collect();
@@ -72,20 +72,21 @@ impl Board {
         let (new, counts) = self.list(TIMEOUT)?;
         let (starts, ends) = (self.edges(&new, Offset::Beginning)?, self.edges(&new, Offset::End)?);
         for (((topic, number), start), end) in new.into_iter().zip(starts).zip(ends) {
-            self.share_of(topic, number).inspect(|share| lock(share).add(topic, number, [start, end], BEGINNING));
+            self.share_of(topic, number).inspect(|share| share.lock().add(topic, number, [start, end], BEGINNING));
         }
-        *lock(&self.counts) = counts;
+        *self.counts.lock() = counts;
         Ok(())
     }
 
     fn survey(&self, lists: bool) -> Result<(), Fault> {
         let listed = if lists { self.take_up_new_partitions() } else { Ok(()) };
-        let held = |share| lock::<Share>(share).partitions.iter().map(|it| (it.topic, it.number)).collect::<Vec<_>>();
+        let held =
+            |share: &Mutex<Share>| share.lock().partitions.iter().map(|it| (it.topic, it.number)).collect::<Vec<_>>();
         let (held, at): (Vec<_>, _) = (self.shares.iter().map(held).collect(), Instant::now());
         let ends = listed.and_then(|()| self.edges(&held.concat(), Offset::End));
         let mut rest = ends.as_deref().ok();
         for (share, held) in self.shares.iter().zip(held) {
-            lock(share).survey(rest.as_mut().and_then(|rest| rest.split_off(..held.len())), at);
+            share.lock().survey(rest.as_mut().and_then(|rest| rest.split_off(..held.len())), at);
         }
         client::hear(&self.client);
         // A complaint that was got over must not be given as the reason for a later failure.
@@ -112,7 +113,7 @@ fn watch(board: &Weak<Board>) {
             Err(fault) => backoff.after(fault),
         };
         let wait = wait.map_err(|error| board.failure.set(error));
-        lock(&board.readers).iter().for_each(Thread::unpark);
+        board.readers.lock().iter().for_each(Thread::unpark);
         drop(board);
         let Ok(wait) = wait else { return };
         thread::sleep(wait);

@@ -1,9 +1,9 @@
 //! The Kafka sink.
 
-use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BinaryViewBuilder, RecordBatch};
+use parking_lot::Mutex;
 use penstock_plan::{Attempt, Commit, Demand, Error, Result, Shape, Sink, Staged, Worker, Writer, hidden};
 use penstock_store::Folder;
 
@@ -13,7 +13,6 @@ use super::transactions::Transactions;
 use super::{Cluster, check_topic};
 use crate::encode::AVRO_SCHEMA;
 use crate::format::{PAYLOAD, Registry, frame};
-use crate::lock;
 
 /// Writes the messages that [`encode`](super::encode) makes to a topic, exactly once.
 pub struct KafkaSink {
@@ -21,8 +20,7 @@ pub struct KafkaSink {
     cluster: Cluster,
     topic: String,
     registry: Option<Registry>,
-    step: String,
-    checkpoints: Option<String>,
+
     /// Only the first host has one.
     started: Option<Started>,
 }
@@ -39,7 +37,7 @@ impl KafkaSink {
     pub fn new(input: &Shape, cluster: Cluster, topic: &str, registry: Option<Registry>) -> Result<Self> {
         check_topic(topic)?;
         let (input, topic) = (input.clone(), topic.to_owned());
-        Ok(Self { input, cluster, step: topic.clone(), topic, registry, checkpoints: None, started: None })
+        Ok(Self { input, cluster, topic, registry, started: None })
     }
 
     fn framing(&self) -> Result<Option<[u8; 5]>> {
@@ -57,22 +55,14 @@ impl Sink for KafkaSink {
         Demand::visible(&self.input)
     }
 
-    fn identify(&mut self, step: &str, _rejected: &Path) {
-        self.step = step.into();
-    }
-
-    fn keep_in(&mut self, checkpoints: &str) {
-        self.checkpoints = Some(checkpoints.into());
-    }
-
     fn start(&mut self, attempt: &Attempt) -> Result<()> {
         if attempt.host.index > 0 {
             return Ok(());
         }
-        let step = format!("{:08x}", crc32fast::hash(self.step.as_bytes()));
+        let step = format!("{:08x}", crc32fast::hash(attempt.step.as_bytes()));
         let id = format!("penstock-{}-{step}", attempt.job);
         let transactions = Mutex::new(Transactions::start(&self.cluster, &self.topic, &id)?);
-        let folder = self.checkpoints.as_deref().map(Folder::at).transpose()?;
+        let folder = attempt.checkpoints.as_deref().map(Folder::at).transpose()?;
         // The job's name is in those of the files, and so in the marks, in case jobs are given one transactional id.
         let spool = Arc::new(Spool::new(folder, &format!("{}-{step}", attempt.job), attempt.epoch));
         self.started = Some(Started { spool, transactions, framing: self.framing()? });
@@ -99,7 +89,7 @@ impl Sink for KafkaSink {
             return Ok(());
         };
         if !spool.are_sent(&entries)? {
-            lock(transactions).send(spool, &entries)?;
+            transactions.lock().send(spool, &entries)?;
         }
         spool.remove(&entries)
     }

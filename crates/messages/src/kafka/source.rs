@@ -2,14 +2,16 @@
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
 use foldhash::HashMap;
+use parking_lot::Mutex;
 use penstock_connect::{Backoff, retry};
 use penstock_model::Micros;
 use penstock_model::time::BEGINNING;
-use penstock_plan::{Backlog, Demand, Error, Flow, Host, Port, Reader, Result, Source, Worker};
+use penstock_plan::log::say;
+use penstock_plan::{Attempt, Backlog, Demand, Error, Flow, Host, Port, Reader, Result, Source, Worker, stored};
 use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer as _};
 use serde::{Deserialize, Serialize};
@@ -20,8 +22,8 @@ use super::reader::KafkaReader;
 use super::scout::{self, Board};
 use super::share::{Pace, Share};
 use super::{Cluster, check_topic, topic_name};
+use crate::Reception;
 use crate::intake::Intake;
-use crate::{Reception, failure, lock, stored, warn};
 
 const GROUP: &str = "group.id";
 const RESET: &str = "auto.offset.reset";
@@ -184,13 +186,16 @@ impl KafkaSource {
             (Some(offset), _) if (first..=end).contains(&offset) => Ok(offset),
             // The group was behind, so all that is left is unread.
             (Some(offset), Reset::Earliest | Reset::Latest) if offset < first => {
-                warn(&format!("{} messages of {name} were deleted before the group read them", first - offset));
+                say(format_args!(
+                    "warning: {} messages of {name} were deleted before the group read them",
+                    first - offset
+                ));
                 Ok(first)
             }
             (_, Reset::Earliest) => Ok(first),
             (_, Reset::Latest) => Ok(end),
             (_, Reset::None) => {
-                Err(failure(format!("the group has no offset in {name}, and the offset reset is `none`"))
+                Err(Error::environment(format!("the group has no offset in {name}, and the offset reset is `none`"))
                     .with_help("set `auto_offset_reset_config` to `earliest` or `latest`"))
             }
         }
@@ -204,7 +209,7 @@ fn check_kept(offset: i64, [first, end]: [i64; 2], name: &str) -> Result<i64> {
         _ if offset > end => format!("it ends at {end}, so it was truncated or made anew"),
         _ => return Ok(offset),
     };
-    Err(failure(format!("the checkpoint is at offset {offset} of {name}, but {problem}"))
+    Err(Error::environment(format!("the checkpoint is at offset {offset} of {name}, but {problem}"))
         .with_help("start again with `--fresh`, which goes on without them"))
 }
 
@@ -225,12 +230,13 @@ impl Source for KafkaSource {
         Ok(())
     }
 
-    fn start(&mut self, host: Host, positions: &[String]) -> Result<()> {
-        let positions = positions.iter().map(|position| stored::read(position)).collect::<Result<Vec<Position>>>()?;
+    fn start(&mut self, attempt: &Attempt, positions: &[String]) -> Result<()> {
+        let positions =
+            positions.iter().map(|position| stored::read_versioned(position)).collect::<Result<Vec<Position>>>()?;
         let places = positions.iter().flat_map(|position| &position.partitions);
         let saved: HashMap<_, _> = places.map(|place| ((place.topic.as_str(), place.partition), place)).collect();
         let is_known: Vec<bool> = self.topics.iter().map(|topic| saved.keys().any(|(name, _)| name == topic)).collect();
-        let board = Arc::new(self.connect(host)?);
+        let board = Arc::new(self.connect(attempt.host)?);
         let (own, counts) = retry(Backoff::FIRST_CONTACT, || board.list(FIRST_TIMEOUT))?;
         self.planned.intake.decoder.check_registry()?;
         *self.is_unpinned.get_mut() = is_known.contains(&false);
@@ -246,9 +252,9 @@ impl Source for KafkaSource {
                 None => self.first_offset(committed[index], range, &name)?,
             };
             let newest = place.and_then(|place| place.newest).unwrap_or(BEGINNING);
-            board.share_of(topic, number).inspect(|share| lock(share).add(topic, number, [next, range[1]], newest));
+            board.share_of(topic, number).inspect(|share| share.lock().add(topic, number, [next, range[1]], newest));
         }
-        *lock(&board.counts) = counts;
+        *board.counts.lock() = counts;
         scout::start(self.board.insert(board))
     }
 
@@ -260,14 +266,14 @@ impl Source for KafkaSource {
     fn position(&self) -> Result<String> {
         let mut partitions = Vec::new();
         for share in &self.board()?.shares {
-            partitions.extend(lock(share).partitions.iter().map(|partition| Place {
+            partitions.extend(share.lock().partitions.iter().map(|partition| Place {
                 topic: self.topics[partition.topic].clone(),
                 partition: partition.number,
                 offset: partition.next,
                 newest: Some(partition.estimator.newest()).filter(|newest| *newest != BEGINNING),
             }));
         }
-        stored::write(&Position { partitions })
+        stored::write_versioned(&Position { partitions })
     }
 
     fn follows_commits(&self) -> bool {
@@ -280,7 +286,7 @@ impl Source for KafkaSource {
 
     fn checkpointed(&self, position: &str) -> Result<()> {
         self.is_unpinned.store(false, Ordering::Relaxed);
-        let (board, Position { partitions }) = (self.board()?.clone(), stored::read(position)?);
+        let (board, Position { partitions }) = (self.board()?.clone(), stored::read_versioned(position)?);
         if !self.follows_commits() || partitions.is_empty() || self.is_committing.swap(true, Ordering::AcqRel) {
             return Ok(());
         }
@@ -290,7 +296,9 @@ impl Source for KafkaSource {
             (client::list(entries)?, self.is_committing.clone(), mpsc::channel());
         let commit = move || {
             if let Err(cause) = board.client.commit(&list, CommitMode::Sync) {
-                warn(&format!("can't commit the offsets of the Kafka group: {cause}. The checkpoint has them."));
+                say(format_args!(
+                    "warning: can't commit the offsets of the Kafka group: {cause}. The checkpoint has them."
+                ));
             }
             drop(board);
             is_committing.store(false, Ordering::Release);
@@ -302,7 +310,7 @@ impl Source for KafkaSource {
     }
 
     fn backlog(&self) -> Option<Backlog> {
-        let rows = self.board.as_ref()?.shares.iter().map(|share| lock(share).backlog().rows).sum();
+        let rows = self.board.as_ref()?.shares.iter().map(|share| share.lock().backlog().rows).sum();
         Some(Backlog { rows, oldest: None })
     }
 }

@@ -3,16 +3,14 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, Write};
-use std::sync::Mutex;
 
 use arrow::array::RecordBatch;
-use penstock_plan::{Error, Result, Staged};
+use parking_lot::Mutex;
+use penstock_plan::{Error, Result, Staged, stored};
 use penstock_store::Folder;
 use penstock_values::frames;
 use serde::{Deserialize, Serialize};
 use tempfile::{NamedTempFile, TempPath};
-
-use crate::{failure, lock, stored};
 
 /// One file, as a checkpoint lists it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -58,14 +56,14 @@ impl Spool {
     }
 
     pub fn entries(staged: &[Staged]) -> Result<Vec<Entry>> {
-        staged.iter().flat_map(|staged| &staged.0).map(|entry| stored::read(entry)).collect()
+        Staged::entries(staged).map(stored::read_versioned).collect()
     }
 
     pub fn append(&self, batch: &RecordBatch) -> Result<()> {
         let (mut frame, mut checksum) = (Vec::new(), crc32fast::Hasher::new());
         frames::write(batch, &mut frame).map_err(unwritable)?;
         checksum.update(&frame);
-        let files = &mut *lock(&self.files);
+        let files = &mut *self.files.lock();
         let draft = match &mut files.open {
             Some(draft) => draft,
             none => {
@@ -89,18 +87,18 @@ impl Spool {
     }
 
     pub fn seal(&self) {
-        let files = &mut *lock(&self.files);
+        let files = &mut *self.files.lock();
         files.sealed.extend(files.open.take());
     }
 
     pub fn stage(&self) -> Result<Staged> {
-        let sealed = std::mem::take(&mut lock(&self.files).sealed);
+        let sealed = std::mem::take(&mut self.files.lock().sealed);
         let stage = |Draft { entry, checksum, file, path }| {
             match self.folder.as_ref().zip(path) {
                 Some((folder, path)) => folder.publish(NamedTempFile::from_parts(file, path), &entry.name)?,
-                None => drop(lock(&self.files).nameless.insert(entry.name.clone(), file)),
+                None => drop(self.files.lock().nameless.insert(entry.name.clone(), file)),
             }
-            stored::write(&Entry { crc32: checksum.finalize(), ..entry })
+            stored::write_versioned(&Entry { crc32: checksum.finalize(), ..entry })
         };
         sealed.into_iter().map(stage).collect::<Result<_>>().map(Staged)
     }
@@ -124,7 +122,7 @@ impl Spool {
 
     pub fn damaged(&self, entry: &Entry, problem: &str) -> Error {
         let place = self.folder.as_ref().map_or(entry.name.clone(), |folder| folder.locate(&entry.name));
-        failure(format!("{place}, which holds messages that Kafka has yet to get, {problem}"))
+        Error::environment(format!("{place}, which holds messages that Kafka has yet to get, {problem}"))
             .with_help("put back a copy, or start again with `--fresh`")
     }
 
@@ -133,7 +131,7 @@ impl Spool {
         let unreadable = |cause: std::io::Error| self.damaged(entry, &format!("can't be read: {cause}"));
         let file = match &self.folder {
             Some(folder) => folder.open(&entry.name)?,
-            None => lock(&self.files).nameless.get(&entry.name).map(File::try_clone).transpose().map_err(unreadable)?,
+            None => self.files.lock().nameless.get(&entry.name).map(File::try_clone).transpose().map_err(unreadable)?,
         };
         let mut file = file.ok_or_else(|| self.damaged(entry, "is missing"))?;
         if !self.is_own(entry) && checksum(&file).map_err(unreadable)? != entry.crc32 {
@@ -145,7 +143,7 @@ impl Spool {
 
     pub fn remove(&self, entries: &[Entry]) -> Result<()> {
         entries.iter().try_for_each(|entry| {
-            lock(&self.files).nameless.remove(&entry.name);
+            self.files.lock().nameless.remove(&entry.name);
             self.folder.iter().try_for_each(|folder| folder.remove(&entry.name))
         })
     }

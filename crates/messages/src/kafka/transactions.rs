@@ -20,7 +20,6 @@ use super::envelope::KEY;
 use super::spool::{Entry, Spool};
 use super::{Cluster, topic_name};
 use crate::format::PAYLOAD;
-use crate::lock;
 
 const TRANSACTIONAL_ID: &str = "transactional.id";
 /// A transaction is committed after this long, well within the minute after which the brokers would abort it.
@@ -130,7 +129,7 @@ impl Session {
     fn fault(&self, cause: &KafkaError) -> Fault {
         (0..16).for_each(|_| self.producer.poll(Duration::ZERO));
         let complaints = self.producer.context();
-        let cause = lock(&complaints.undelivered).take().unwrap_or_else(|| cause.clone());
+        let cause = complaints.undelivered.lock().take().unwrap_or_else(|| cause.clone());
         complaints.fault(&format!("write to the Kafka topic `{}`", self.topic), &cause)
     }
 

@@ -10,6 +10,7 @@ use google_cloud_pubsub::Error as Refusal;
 use penstock_connect::{Backoff, Fault, retry_async};
 use penstock_model::Micros;
 use penstock_model::time::SECOND;
+use penstock_plan::log::say;
 use penstock_plan::{Error, Result};
 use tokio::time::sleep;
 
@@ -83,7 +84,7 @@ impl Feed {
             }
         };
         if let Err(error) = retry_async(Backoff::FIRST_CONTACT, delete).await {
-            crate::warn(&format!("the subscription {subscription} could not be deleted: {}", error.message()));
+            say(format_args!("warning: the subscription {subscription} could not be deleted: {}", error.message()));
         }
     }
 

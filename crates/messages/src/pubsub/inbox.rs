@@ -1,10 +1,10 @@
 //! The messages that have been received and not yet acknowledged, which a host's workers share.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use penstock_model::Micros;
 use penstock_model::time::{self, BEGINNING, FOREVER};
 use penstock_plan::{Backlog, Error, Progress, Result};
@@ -16,8 +16,8 @@ use super::calls::{Delivery, Message};
 use super::leases::Leases;
 use super::seen::{Generation, Id, Seen, id_of};
 use super::tide::Tide;
+use crate::Timing;
 use crate::intake::BATCH_BYTES;
-use crate::{Timing, lock};
 
 const BATCH_MESSAGES: usize = 1024;
 /// Past this much that waits to be read, no more is taken from the server. What waits for a checkpoint does not count.
@@ -127,7 +127,7 @@ impl Inbox {
 
     /// Has the calling thread woken when there is something to read.
     pub fn enrol(&self) {
-        lock(&self.state).readers.push(thread::current());
+        self.state.lock().readers.push(thread::current());
     }
 
     /// A server that was made anew may give out the same message ids, so their publish times are part of them.
@@ -143,7 +143,7 @@ impl Inbox {
     pub async fn room(&self) {
         loop {
             let notified = self.has_room.notified();
-            if lock(&self.state).wants_more() {
+            if self.state.lock().wants_more() {
                 return;
             }
             notified.await;
@@ -158,7 +158,7 @@ impl Inbox {
             (ack_id, Received { id: self.id(&message), message, bytes })
         };
         let (ack_ids, received): (Vec<_>, Vec<_>) = deliveries.into_iter().map(prepare).unzip();
-        let state = &mut *lock(&self.state);
+        let state = &mut *self.state.lock();
         state.leases.add(ack_ids, Instant::now());
         if let Some(Emptying { began, last_old }) = &mut state.emptying
             && received.iter().filter_map(|received| received.message.publish_time()).any(|time| time <= *began)
@@ -177,28 +177,28 @@ impl Inbox {
         if *is_away == was_answered {
             *is_away = !was_answered;
             self.interrupt();
-            let state = &mut *lock(&self.state);
+            let state = &mut *self.state.lock();
             state.away = if was_answered { state.away - 1 } else { state.away + 1 };
         }
     }
 
     /// Notes that messages or acknowledgements may have been lost on their way.
     pub fn interrupt(&self) {
-        let state = &mut *lock(&self.state);
+        let state = &mut *self.state.lock();
         state.tide.interrupt();
         state.seen.doubt();
         state.lost_until = Instant::now() + self.longest_lease;
     }
 
     pub fn fail(&self, error: Error) {
-        let state = &mut *lock(&self.state);
+        let state = &mut *self.state.lock();
         state.failure.get_or_insert(error);
         state.readers.iter().for_each(Thread::unpark);
     }
 
     /// The next messages, unless there are none, or a worker that is at a later `step` has taken some.
     pub fn claim(&self, step: u64) -> Result<Option<Claim>> {
-        let state = &mut *lock(&self.state);
+        let state = &mut *self.state.lock();
         state.failure.clone().map_or(Ok(()), Err)?;
         if state.queue.is_empty() || step < state.last_step {
             return Ok(None);
@@ -221,12 +221,12 @@ impl Inbox {
 
     /// Takes in the event times of a claim.
     pub fn observe(&self, claim: &Claim, times: &[Micros]) {
-        lock(&self.state).tide.observe(times, claim.oldest_publish_time, time::now());
+        self.state.lock().tide.observe(times, claim.oldest_publish_time, time::now());
     }
 
     /// Counts the time since the last tick as listening.
     pub fn tick(&self) {
-        let state = &mut *lock(&self.state);
+        let state = &mut *self.state.lock();
         let elapsed = state.last_tick.elapsed();
         if elapsed < TICK {
             return;
@@ -240,13 +240,13 @@ impl Inbox {
     }
 
     pub fn progress(&self) -> Progress {
-        let state = lock(&self.state);
+        let state = self.state.lock();
         if state.is_draining && state.queue.is_empty() { Progress::END } else { state.tide.progress() }
     }
 
     /// Takes no more messages.
     pub fn drain(&self) {
-        let state = &mut *lock(&self.state);
+        let state = &mut *self.state.lock();
         if !std::mem::replace(&mut state.is_draining, true) {
             state.readers.iter().for_each(Thread::unpark);
         }
@@ -254,19 +254,19 @@ impl Inbox {
 
     /// Has the feed drain it, once all that was published until now has come.
     pub fn begin_emptying(&self) {
-        lock(&self.state).emptying.get_or_insert_with(|| Emptying { began: time::now(), last_old: Instant::now() });
+        self.state.lock().emptying.get_or_insert_with(|| Emptying { began: time::now(), last_old: Instant::now() });
     }
 
     /// Whether, `at` some time, it was being emptied and had not had or been owed an old message for so long.
     pub fn was_quiet(&self, at: Instant, long: Duration) -> bool {
-        let state = lock(&self.state);
+        let state = self.state.lock();
         state.emptying.as_ref().is_some_and(|emptying| at >= emptying.last_old.max(state.lost_until) + long)
     }
 
     /// All that has been claimed, which [`Inbox::release_positioned`] will release.
     pub fn position(&self, own_subscription: Option<String>) -> Result<Position> {
         let is_drained = self.progress().has_ended();
-        let state = &mut *lock(&self.state);
+        let state = &mut *self.state.lock();
         state.positioned += std::mem::take(&mut state.claimed);
         Ok(Position {
             own_subscription: own_subscription.filter(|_| !is_drained),
@@ -278,27 +278,27 @@ impl Inbox {
     }
 
     pub fn has_claims(&self) -> bool {
-        lock(&self.state).claimed > 0
+        self.state.lock().claimed > 0
     }
 
     /// The ack ids whose leases are due to be extended.
     pub fn renew_leases(&self) -> Vec<String> {
-        lock(&self.state).leases.renew(Instant::now())
+        self.state.lock().leases.renew(Instant::now())
     }
 
     /// The ack ids of the messages that the last position covers.
     pub fn release_positioned(&self) -> Vec<String> {
-        let state = &mut *lock(&self.state);
+        let state = &mut *self.state.lock();
         state.leases.release(std::mem::take(&mut state.positioned))
     }
 
     /// The ack ids of all that it still holds, once nothing more will be read.
     pub fn release_all(&self) -> Vec<String> {
-        lock(&self.state).leases.release(usize::MAX)
+        self.state.lock().leases.release(usize::MAX)
     }
 
     pub fn backlog(&self) -> Backlog {
-        let queue = &lock(&self.state).queue;
+        let queue = &self.state.lock().queue;
         Backlog { rows: queue.len() as u64, oldest: queue.front().and_then(|first| first.message.publish_time()) }
     }
 }

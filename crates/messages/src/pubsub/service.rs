@@ -9,12 +9,11 @@ use google_cloud_gax::retry_state::RetryState;
 use google_cloud_pubsub::Error as Refusal;
 use google_cloud_pubsub::client::BasePublisher;
 use google_cloud_pubsub::retry_policy::RetryableErrors;
-use penstock_connect::google::{Endpoint, variable};
-use penstock_connect::{Backoff, Fault, Secret};
-use penstock_plan::{Error, Result};
+use penstock_connect::google::Endpoint;
+use penstock_connect::{Backoff, Fault, Secret, variable};
+use penstock_plan::{Error, Result, root_cause};
 
 use super::calls::Calls;
-use crate::failure;
 
 const URL: &str = "PENSTOCK_PUBSUB_URL";
 const TOKEN: &str = "PENSTOCK_PUBSUB_TOKEN";
@@ -106,8 +105,9 @@ impl Service {
         builder.build().await.map_err(|cause| self.unusable(&cause))
     }
 
-    fn unusable(&self, cause: &dyn std::error::Error) -> Error {
-        failure(format!("can't make a client for Pub/Sub: {}", root(cause))).with_help(self.check_address())
+    fn unusable(&self, cause: &(dyn std::error::Error + 'static)) -> Error {
+        Error::environment(format!("can't make a client for Pub/Sub: {}", root_cause(cause)))
+            .with_help(self.check_address())
     }
 
     fn check_address(&self) -> String {
@@ -117,12 +117,13 @@ impl Service {
     /// An error that says what could not be done with `name`, as in "read".
     pub fn error(&self, verb: &str, name: &Name, reason: &dyn Display) -> Error {
         let at = self.endpoint.url.as_ref().map(|url| format!(" at {url}")).unwrap_or_default();
-        failure(format!("can't {verb} {name}{at}: {reason}")).about(name.kind)
+        Error::environment(format!("can't {verb} {name}{at}: {reason}")).about(name.kind)
     }
 
     pub fn fault(&self, verb: &str, name: &Name, refusal: &Refusal) -> Fault {
         let said = refusal.status().map(|status| status.message.clone()).filter(|message| !message.is_empty());
-        let error = self.error(verb, name, &said.unwrap_or_else(|| root(refusal)));
+        let error =
+            self.error(verb, name, &said.unwrap_or_else(|| format!("{:.300}", root_cause(refusal).to_string())));
         let credentials = match self.variable {
             None => "check GOOGLE_APPLICATION_CREDENTIALS, and the roles of its account".into(),
             Some(_) => format!("check {TOKEN}, and its role"),
@@ -184,13 +185,4 @@ pub fn answered<T>(outcome: Result<T, Refusal>) -> Result<Option<T>, Refusal> {
     outcome
         .map(Some)
         .or_else(|refusal| if code(&refusal) == Some(Code::PermissionDenied) { Ok(None) } else { Err(refusal) })
-}
-
-/// The innermost cause, which is the one that a person can act on.
-fn root(error: &dyn std::error::Error) -> String {
-    let mut cause = error;
-    while let Some(inner) = cause.source() {
-        cause = inner;
-    }
-    format!("{:.300}", cause.to_string())
 }

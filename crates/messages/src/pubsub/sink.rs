@@ -1,7 +1,7 @@
 //! The Pub/Sub sink.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::{AsArray, RecordBatch};
@@ -9,8 +9,9 @@ use bytes::Bytes;
 use google_cloud_pubsub::client::Publisher;
 use google_cloud_pubsub::error::PublishError;
 use google_cloud_pubsub::model::Message;
+use parking_lot::Mutex;
 use penstock_connect::{Backoff, Fault, retry_async};
-use penstock_plan::{Attempt, Commit, Demand, Error, Result, Sink, Staged, Use, Worker, Writer, hidden};
+use penstock_plan::{Attempt, Commit, Demand, Error, Result, Sink, Staged, Worker, Writer, hidden};
 use penstock_store::block_on;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
@@ -20,7 +21,6 @@ use super::calls::SLOW;
 use super::envelope::ATTRIBUTES;
 use super::service::{Name, Patience, Service, answered, code};
 use crate::format::PAYLOAD;
-use crate::lock;
 
 const VERB: &str = "publish to";
 /// The most that the service takes in one request.
@@ -79,14 +79,14 @@ impl Outlet {
                 failed.push(message);
             }
             if failed.is_empty() {
-                *lock(&self.patience) = Patience::default();
+                *self.patience.lock() = Patience::default();
                 return Ok(());
             }
             let (code, fault) = match cause {
                 Some(refusal) => (code(&refusal), self.service.fault(VERB, &self.topic, &refusal)),
                 None => (None, Fault::Passing(self.service.error(VERB, &self.topic, &"no answer"))),
             };
-            let wait = lock(&self.patience).after(code, fault);
+            let wait = self.patience.lock().after(code, fault);
             sleep(wait?).await;
             messages = failed;
         }
@@ -99,9 +99,7 @@ impl Sink for PubSubSink {
     }
 
     fn demand(&self) -> Demand {
-        let mut demand = Demand::default();
-        [PAYLOAD, ATTRIBUTES].into_iter().for_each(|name| demand.add(name, Use::Carried));
-        demand
+        Demand::carried([PAYLOAD, ATTRIBUTES])
     }
 
     fn start(&mut self, _attempt: &Attempt) -> Result<()> {

@@ -8,7 +8,8 @@ use futures::FutureExt;
 use penstock_model::Micros;
 use penstock_model::time::SECOND;
 use penstock_plan::{
-    Attempt, Backlog, Demand, Error, Flow, Host, Output, Port, Progress, Reader, Reading, Result, Source, Worker, types,
+    Attempt, Backlog, Demand, Error, Flow, Output, Port, Progress, Reader, Reading, Result, Source, Worker, stored,
+    types,
 };
 use penstock_store::block_on;
 use serde::Deserialize;
@@ -20,8 +21,8 @@ use super::batch::{Added, Batch, attributes_type, whole_fields};
 use super::feed::Feed;
 use super::inbox::{Inbox, Position, TICK};
 use super::service::Name;
+use crate::Reception;
 use crate::intake::Intake;
-use crate::{Reception, failure, stored};
 
 /// The deadline of a subscription that is made with none.
 const OWN_LEASE: Micros = 10 * SECOND;
@@ -98,6 +99,13 @@ impl PubSubSource {
         Ok(Self { origin, planned, own_subscription, is_checkpointed: false, has_run_before: false, pulling: None })
     }
 
+    /// A run that crashes before its first checkpoint has made the subscription that the next will look for.
+    fn join(&mut self, attempt: &Attempt) {
+        let checksum = crc32fast::hash(format!("{} {}", attempt.step, self.origin.written()).as_bytes());
+        self.own_subscription.iter_mut().for_each(|own| *own = format!("penstock-{}-{checksum:08x}", attempt.job));
+        (self.is_checkpointed, self.has_run_before) = (attempt.is_checkpointed(), attempt.epoch > 1);
+    }
+
     /// Finds the subscription or makes it, and starts to pull.
     async fn subscribe(&self, position: Position) -> Result<Pulling> {
         let name = self.origin.reveal()?;
@@ -111,7 +119,9 @@ impl PubSubSource {
             (None, None) => return Err(feed.missing()),
             (None, Some(own)) => {
                 let message = format!("the job's subscription {own} is gone, with all that the job had yet to read");
-                return Err(failure(message).with_help("start again with `--fresh`, which goes on without that"));
+                return Err(
+                    Error::environment(message).with_help("start again with `--fresh`, which goes on without that")
+                );
             }
         };
         let inbox =
@@ -164,18 +174,14 @@ impl Source for PubSubSource {
         Ok(())
     }
 
-    /// A run that crashes before its first checkpoint has made the subscription that the next will look for.
-    fn identify(&mut self, attempt: &Attempt, step: &str) {
-        let checksum = crc32fast::hash(format!("{step} {}", self.origin.written()).as_bytes());
-        self.own_subscription.iter_mut().for_each(|own| *own = format!("penstock-{}-{checksum:08x}", attempt.job));
-        (self.is_checkpointed, self.has_run_before) = (attempt.is_checkpointed, attempt.epoch > 1);
-    }
-
-    fn start(&mut self, host: Host, positions: &[String]) -> Result<()> {
-        if host.index > 0 {
+    fn start(&mut self, attempt: &Attempt, positions: &[String]) -> Result<()> {
+        if attempt.host.index > 0 {
             return Ok(());
         }
-        let position = positions.first().map(|position| stored::read::<Position>(position)).transpose()?;
+        if !attempt.is_sample {
+            self.join(attempt);
+        }
+        let position = positions.first().map(|position| stored::read_versioned::<Position>(position)).transpose()?;
         self.pulling = Some(block_on(self.subscribe(position.unwrap_or_default()))?);
         Ok(())
     }
@@ -188,7 +194,7 @@ impl Source for PubSubSource {
 
     fn position(&self) -> Result<String> {
         let position = self.pulling.as_ref().map(|pulling| pulling.inbox.position(self.own_subscription.clone()));
-        stored::write(&position.transpose()?.unwrap_or_default())
+        stored::write_versioned(&position.transpose()?.unwrap_or_default())
     }
 
     fn follows_commits(&self) -> bool {
@@ -208,8 +214,7 @@ impl Source for PubSubSource {
         let Some(pulling) = &self.pulling else { return Ok(()) };
         pulling.is_unrecorded.store(false, Ordering::Relaxed);
         block_on(pulling.feed.acknowledge(&pulling.inbox).map(Ok))?;
-        let Ending { is_drained } =
-            serde_json::from_str(position).map_err(|cause| Error::internal(cause.to_string()))?;
+        let Ending { is_drained } = stored::read(position)?;
         if is_drained { pulling.leave(self.own_subscription.is_some()) } else { Ok(()) }
     }
 

@@ -14,7 +14,7 @@ use super::narrow::is_windowed;
 use super::pile::{compact, weight};
 use crate::keys::{KeyCodec, KeyTable, signature};
 use crate::select::keep_rows;
-use crate::tagged;
+use crate::{SendTo, tagged};
 
 const MAX_ROUNDS: usize = 1_000_000;
 
@@ -90,15 +90,7 @@ impl Transform for Recursion {
     }
 
     fn open_sender(&self, _worker: Worker, input: usize) -> Result<Box<dyn Operator>> {
-        Ok(Box::new(ToFirstWorker(self.body.demands().swap_remove(input))))
-    }
-}
-
-struct ToFirstWorker(Demand);
-
-impl Operator for ToFirstWorker {
-    fn push(&mut self, _: usize, batch: RecordBatch, output: &mut dyn Output) -> Result<()> {
-        output.emit(0, compact(&hidden::batch(batch.num_rows(), self.0.select(&batch))?)?)
+        Ok(Box::new(SendTo::first().only(self.body.demands().swap_remove(input))))
     }
 }
 
@@ -116,8 +108,7 @@ struct Rounds {
 impl Rounds {
     fn unseen(&mut self, batch: RecordBatch) -> Result<RecordBatch> {
         let Some((codec, table)) = &mut self.seen else { return Ok(batch) };
-        let fields = self.body.inlets()[0].fields.iter();
-        let columns = fields.map(|field| hidden::column(&batch, field.name()).cloned()).collect::<Result<Vec<_>>>()?;
+        let columns = hidden::columns(&batch, &self.body.inlets()[0].fields)?;
         // Keys are numbered as they are first met.
         let mut next = table.id_limit();
         let ids = table.intern(&codec.encode(&columns, batch.num_rows())?);
@@ -164,7 +155,7 @@ fn endless(problem: impl std::fmt::Display, more_help: &str) -> Error {
 
 impl Operator for Rounds {
     fn push(&mut self, input: usize, batch: RecordBatch, _: &mut dyn Output) -> Result<()> {
-        self.inputs[input].push(batch);
+        self.inputs[input].push(compact(&batch)?);
         Ok(())
     }
 

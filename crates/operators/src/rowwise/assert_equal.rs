@@ -9,7 +9,7 @@ use penstock_model::time;
 use penstock_plan::{Demand, Error, Operator, Output, Port, Progress, Result, Shape, Transform, Worker, hidden};
 use serde_json::{Value, json};
 
-use super::reshuffle::Dealer;
+use crate::SendTo;
 
 /// The most rows of each kind that a failure lists.
 const LISTED: usize = 10;
@@ -58,7 +58,7 @@ impl Transform for AssertEqual {
     }
 
     fn open_sender(&self, _worker: Worker, _input: usize) -> Result<Box<dyn Operator>> {
-        Ok(Box::new(Dealer::to_first()))
+        Ok(Box::new(SendTo::first()))
     }
 }
 
@@ -73,7 +73,7 @@ struct Judge {
 impl Operator for Judge {
     fn push(&mut self, _input: usize, batch: RecordBatch, _output: &mut dyn Output) -> Result<()> {
         let retractions = super::retractions(&self.input, &batch)?;
-        let rows = penstock_values::to_json_rows(&super::in_field_order(&self.input, &batch)?)?;
+        let rows = penstock_values::to_json_rows(&hidden::pick(&batch, &self.input.fields)?)?;
         for (row, is_retraction) in rows.into_iter().zip(retractions.values()) {
             add(&mut self.seen, comparable(row, &self.input), if is_retraction { -1 } else { 1 });
         }

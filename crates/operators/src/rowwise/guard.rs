@@ -2,7 +2,7 @@
 
 use arrow::array::RecordBatch;
 use penstock_expr::Expr;
-use penstock_plan::{Demand, Kept, Operator, Output, Port, Result, Shape, Transform, Use, Worker};
+use penstock_plan::{Demand, Kept, Operator, Output, Port, Result, Shape, Transform, Use, Worker, hidden};
 
 use super::{ErrorOutput, Fallible};
 
@@ -57,6 +57,6 @@ impl Operator for Guard {
     fn push(&mut self, _input: usize, batch: RecordBatch, output: &mut dyn Output) -> Result<()> {
         let mut screen = self.errors.screen(&batch);
         self.exprs.iter().try_for_each(|expr| screen.evaluate(expr).map(drop))?;
-        screen.emit(super::rearranged(&batch, &self.read, batch.num_rows(), |column| Ok(column.clone()))?, output)
+        screen.emit(hidden::batch(batch.num_rows(), self.read.select(&batch))?, output)
     }
 }

@@ -1,7 +1,7 @@
 //! `LogForTesting`: shows rows as they pass.
 
 use arrow::array::RecordBatch;
-use penstock_plan::{Demand, Operator, Output, Port, Result, Shape, Transform, Worker, log};
+use penstock_plan::{Demand, Operator, Output, Port, Result, Shape, Transform, Worker, hidden, log};
 use penstock_values::Encoder;
 
 use super::{ErrorOutput, Fallible};
@@ -34,7 +34,7 @@ impl LogForTesting {
     }
 
     fn lines(&self, batch: &RecordBatch) -> Result<Vec<u8>> {
-        let encoder = Encoder::of_rows(&super::in_field_order(&self.shape, batch)?)?;
+        let encoder = Encoder::of_rows(&hidden::pick(batch, &self.shape.fields)?)?;
         let (mut lines, mut json) = (Vec::new(), Vec::new());
         for (row, is_retraction) in super::retractions(&self.shape, batch)?.values().iter().enumerate() {
             json.clear();

@@ -79,9 +79,3 @@ fn whole_rows(shape: &Shape) -> Demand {
     demand.add(Hidden::Retraction.name(), Use::Carried);
     demand.within(shape)
 }
-
-/// The visible columns of `batch`, in the order that `shape` has them.
-fn in_field_order(shape: &Shape, batch: &RecordBatch) -> Result<RecordBatch> {
-    let columns = shape.fields.iter().map(|field| Ok((field.name(), hidden::column(batch, field.name())?.clone())));
-    hidden::batch(batch.num_rows(), columns.collect::<Result<Vec<_>>>()?)
-}

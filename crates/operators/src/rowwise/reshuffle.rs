@@ -3,6 +3,8 @@
 use arrow::array::RecordBatch;
 use penstock_plan::{Demand, Operator, Output, Port, Result, Shape, Transform, Worker};
 
+use crate::SendTo;
+
 /// Deals rows out to the workers, so that slow steps after a small or skewed input use all of them.
 pub struct Reshuffle {
     shape: Shape,
@@ -30,7 +32,7 @@ impl Transform for Reshuffle {
     }
 
     fn open(&self, _worker: Worker) -> Result<Box<dyn Operator>> {
-        Ok(Box::new(Dealer::to_first()))
+        Ok(Box::new(SendTo::first()))
     }
 
     /// On another worker, a retraction could overtake its row.
@@ -44,16 +46,9 @@ impl Transform for Reshuffle {
 }
 
 /// Gives an equal slice of each batch to each of its first outputs.
-pub(super) struct Dealer {
+struct Dealer {
     hands: usize,
     next: usize,
-}
-
-impl Dealer {
-    /// Passes every batch whole to the first output, or the first worker.
-    pub fn to_first() -> Self {
-        Self { hands: 1, next: 0 }
-    }
 }
 
 impl Operator for Dealer {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use penstock_expr::{Expr, Language};
-use penstock_plan::{BATCH_ROWS, Demand, Flow, Hidden, Result, Shape, Transform, Use, Worker, hidden};
+use penstock_plan::{BATCH_ROWS, Demand, Flow, Hidden, Result, Shape, Transform, Worker, hidden};
 use serde_json::Value;
 
 pub const WORKER: Worker = Worker { index: 0, count: 1 };
@@ -26,9 +26,7 @@ pub fn expr(text: &str, shape: &Shape) -> Expr {
 }
 
 pub fn demand(names: &[&str]) -> Demand {
-    let mut demand = Demand::default();
-    names.iter().for_each(|name| demand.add(name, Use::Carried));
-    demand
+    Demand::carried(names.iter().copied())
 }
 
 /// The rows of each output when `read` is read of it. A hidden column is shown as `[name]`.

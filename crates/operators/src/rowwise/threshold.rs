@@ -1,9 +1,7 @@
 //! Fails the job when too large a share of a step's rows has gone to its error output.
 
 use arrow::array::RecordBatch;
-use penstock_plan::{
-    Demand, Error, Flow, Hidden, Operator, Output, Port, Progress, Result, Shape, Transform, Use, Worker,
-};
+use penstock_plan::{Demand, Error, Flow, Hidden, Operator, Output, Port, Progress, Result, Shape, Transform, Worker};
 use serde::{Deserialize, Serialize};
 
 use crate::tagged;
@@ -51,9 +49,7 @@ impl Transform for Threshold {
     }
 
     fn prune(&mut self, _outputs: &[Demand]) -> Result<Vec<Demand>> {
-        let mut needed = Demand::default();
-        needed.add(Hidden::Retraction.name(), Use::Carried);
-        Ok(vec![needed; self.inputs.len()])
+        Ok(vec![Demand::carried([Hidden::Retraction.name()]); self.inputs.len()])
     }
 
     fn open(&self, worker: Worker) -> Result<Box<dyn Operator>> {

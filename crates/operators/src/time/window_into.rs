@@ -1,8 +1,9 @@
 //! `WindowInto`, which only changes what the plan knows: rows get their windows when a later step needs them.
 
-use arrow::array::RecordBatch;
 use penstock_model::{Trigger, WindowFn, Windowing};
-use penstock_plan::{Demand, Error, Operator, Output, Port, Result, Shape, Transform, Worker};
+use penstock_plan::{Demand, Error, Operator, Port, Result, Shape, Transform, Worker};
+
+use crate::SendTo;
 
 /// Sets the windowing of later groupings.
 pub struct WindowInto {
@@ -54,14 +55,6 @@ impl Transform for WindowInto {
     }
 
     fn open(&self, _: Worker) -> Result<Box<dyn Operator>> {
-        Ok(Box::new(Pass))
-    }
-}
-
-struct Pass;
-
-impl Operator for Pass {
-    fn push(&mut self, _: usize, batch: RecordBatch, output: &mut dyn Output) -> Result<()> {
-        output.emit(0, batch)
+        Ok(Box::new(SendTo::first()))
     }
 }

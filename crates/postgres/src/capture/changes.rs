@@ -132,7 +132,7 @@ impl<'a> Changes<'a> {
 }
 
 fn malformed() -> Error {
-    crate::fault::environment("the server sent a change that can't be read")
+    Error::environment("the server sent a change that can't be read")
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ pub use source::{CaptureOptions, CaptureSource};
 
 /// The changes that would bring the job's rows up to date are not to be had.
 fn broken(message: String) -> Error {
-    crate::fault::environment(message).with_help(
+    Error::environment(message).with_help(
         "take a new snapshot: run the job with `--fresh`, after emptying its output or with `mode: overwrite`",
     )
 }

@@ -10,7 +10,6 @@ use penstock_plan::{Output, Progress, Reader, Reading, Result};
 
 use super::changes::Parcel;
 use super::stream::{Capture, Emitted};
-use crate::lock;
 use crate::read::feed::{Feed, Taken};
 use crate::read::snapshot::Share;
 
@@ -46,7 +45,7 @@ impl CaptureReader {
                     self.quiet_since = None;
                 }
                 self.is_in_transaction = place.open_rows > 0;
-                let mut emitted = lock(&self.capture.emitted);
+                let mut emitted = self.capture.emitted.lock();
                 *emitted = Emitted { lsn: place.lsn, rows: emitted.rows + chunk.rows as u64, committed };
                 return Ok(Reading::Worked);
             }

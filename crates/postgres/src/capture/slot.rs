@@ -1,6 +1,7 @@
 //! What a capture keeps on the server: a publication, and a replication slot.
 
 use penstock_connect::Fault;
+use penstock_plan::log::say;
 use penstock_plan::{Error, Result};
 use pgwire_replication::{Lsn, ReplicationClient};
 use postgres_protocol::escape::escape_identifier;
@@ -88,7 +89,7 @@ impl Slot {
                 let message = format!("the publication `{}` does not have every change of {table}", self.publication);
                 let help = "publish the table's inserts, updates, deletes and truncations, with no WHERE; \
                     then take a new snapshot, with `--fresh`";
-                Err(fault::environment(message).with_help(help).about("publication").into())
+                Err(Error::environment(message).with_help(help).about("publication").into())
             }
         }
     }
@@ -134,7 +135,7 @@ impl Slot {
         let attempt = format!("make the replication slot `{}`", self.name);
         let (name, is_kept) = match self.state(client).await? {
             Some(State { is_active: true, .. }) => {
-                let error = fault::environment(format!("the replication slot `{}` is in use", self.name));
+                let error = Error::environment(format!("the replication slot `{}` is in use", self.name));
                 return Err(Fault::Passing(error.with_help("each job needs a `slot` of its own").about("slot")));
             }
             Some(State { is_lost: false, .. }) => (passing_name(), false),
@@ -149,12 +150,12 @@ impl Slot {
         let mut session = self.session(server, Lsn::ZERO).await?;
         let rows = session.simple_query(&command).await.trying_to(&attempt)?;
         if is_kept {
-            crate::say(format_args!("Made the slot {name}. It holds the server's log while this job is stopped."));
+            say(format_args!("Made the slot {name}. It holds the server's log while this job is stopped."));
         }
         let cell = |index: usize| str::from_utf8(rows.first()?.get(index)?.as_deref()?).ok();
         match (cell(1).and_then(|lsn| Lsn::parse(lsn).ok()), cell(2)) {
             (Some(lsn), Some(snapshot)) => Ok(Start { snapshot: snapshot.into(), session, lsn }),
-            _ => Err(fault::environment(format!("can't {attempt}: the server gave no snapshot")).into()),
+            _ => Err(Error::environment(format!("can't {attempt}: the server gave no snapshot")).into()),
         }
     }
 }

@@ -1,13 +1,15 @@
 //! The source that captures a table.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
 
+use parking_lot::Mutex;
 use penstock_model::Micros;
-use penstock_plan::{Attempt, Backlog, Demand, Error, Flow, Host, Port, Reader, Result, Shape, Source, Worker, types};
+use penstock_plan::{
+    Attempt, Backlog, Demand, Error, Flow, Port, Reader, Result, Shape, Source, Worker, stored, types,
+};
 use pgwire_replication::Lsn;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use tokio::sync::watch;
 use tokio_postgres::Client;
 
@@ -23,7 +25,7 @@ use crate::read::rows::Rows;
 use crate::read::scan::Scan;
 use crate::read::snapshot::{Share, Snapshot};
 use crate::server::Server;
-use crate::{FORMAT, Login, RowOptions, lock};
+use crate::{Login, RowOptions};
 
 /// The keys of `ReadFromPostgresCdc`.
 #[derive(Clone, Debug)]
@@ -62,7 +64,6 @@ struct Run {
 
 #[derive(Serialize, Deserialize)]
 struct Position {
-    version: u32,
     /// Once the snapshot has been read.
     followed: Option<Followed>,
 }
@@ -107,6 +108,16 @@ impl CaptureSource {
 
     fn run(&self) -> Result<&Run> {
         self.run.as_ref().ok_or_else(|| Error::internal("a table was captured before the run had started"))
+    }
+
+    fn new_slot(&self, attempt: &Attempt) -> Slot {
+        let is_kept = attempt.is_checkpointed();
+        let name = match is_kept {
+            true => self.options.slot.clone().unwrap_or_else(|| slot::default_name(&attempt.job, &attempt.step)),
+            false => slot::passing_name(),
+        };
+        let publication = self.options.publication.clone().unwrap_or_else(|| format!("penstock_{}", self.layout.oid));
+        Slot { name, publication, is_kept }
     }
 
     /// Goes on with the slot, the publication and the columns that the snapshot was taken with.
@@ -182,19 +193,13 @@ impl Source for CaptureSource {
         Rows::prune(&mut self.rows, outputs)
     }
 
-    fn identify(&mut self, attempt: &Attempt, step: &str) {
-        let name = match attempt.is_checkpointed {
-            true => self.options.slot.clone().unwrap_or_else(|| slot::default_name(&attempt.job, step)),
-            false => slot::passing_name(),
-        };
-        let publication = self.options.publication.clone().unwrap_or_else(|| format!("penstock_{}", self.layout.oid));
-        self.slot = Some(Slot { name, publication, is_kept: attempt.is_checkpointed });
-    }
-
-    fn start(&mut self, host: Host, positions: &[String]) -> Result<()> {
-        let positions = positions.iter().map(|position| crate::recall(position)).collect::<Result<Vec<Position>>>()?;
+    fn start(&mut self, attempt: &Attempt, positions: &[String]) -> Result<()> {
+        let host = attempt.host;
+        let positions =
+            positions.iter().map(|position| stored::read_versioned(position)).collect::<Result<Vec<Position>>>()?;
         let followed = positions.into_iter().find_map(|position| position.followed).filter(|_| host.index == 0);
         let takes_all = self.options.columns.is_empty() && self.rows.columns.len() == self.layout.width();
+        self.slot = (!attempt.is_sample).then(|| self.new_slot(attempt));
         followed.iter().try_for_each(|followed| self.resume(followed))?;
         let lsn = Lsn(followed.as_ref().map_or(0, |followed| followed.lsn));
         let capture = Arc::new(Capture {
@@ -234,15 +239,15 @@ impl Source for CaptureSource {
         let followed = snapshot.read_in().and(self.slot.as_ref()).map(|slot| Followed {
             slot: slot.name.clone(),
             publication: slot.publication.clone(),
-            lsn: lock(&capture.emitted).lsn.0,
+            lsn: capture.emitted.lock().lsn.0,
             layout: self.layout.clone(),
             newest: self.rows.newest.load(Ordering::Relaxed),
         });
-        Ok(json!(Position { version: FORMAT, followed }).to_string())
+        stored::write_versioned(&Position { followed })
     }
 
     fn checkpointed(&self, position: &str) -> Result<()> {
-        if let Some(followed) = crate::recall::<Position>(position)?.followed {
+        if let Some(followed) = stored::read_versioned::<Position>(position)?.followed {
             self.run()?.capture.saved.send_replace(Lsn(followed.lsn));
         }
         Ok(())
@@ -250,11 +255,11 @@ impl Source for CaptureSource {
 
     /// Other tables' changes move it too, and the slot would hold their log for ever.
     fn has_unsaved_position(&self) -> bool {
-        self.run.as_ref().is_some_and(|run| lock(&run.capture.emitted).lsn > *run.capture.saved.borrow())
+        self.run.as_ref().is_some_and(|run| run.capture.emitted.lock().lsn > *run.capture.saved.borrow())
     }
 
     fn backlog(&self) -> Option<Backlog> {
-        *lock(&self.run.as_ref()?.capture.backlog)
+        *self.run.as_ref()?.capture.backlog.lock()
     }
 }
 
@@ -264,8 +269,10 @@ mod tests {
 
     #[test]
     fn a_position_of_format_1_is_read() {
-        let followed =
-            crate::recall::<Position>(include_str!("../../fixtures/capture-1.json")).unwrap().followed.unwrap();
+        let followed = stored::read_versioned::<Position>(include_str!("../../fixtures/capture-1.json"))
+            .unwrap()
+            .followed
+            .unwrap();
         assert_eq!((&*followed.slot, followed.lsn, followed.layout.width()), ("orders", 26_000_000, 2));
     }
 }

@@ -1,13 +1,14 @@
 //! The tasks of a running capture: one takes the snapshot, and one follows the slot.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use penstock_connect::{Backoff, Fault};
 use penstock_model::Micros;
-use penstock_plan::{Backlog, Result};
+use penstock_plan::{Backlog, Error, Result};
 use pgwire_replication::{Lsn, ReplicationClient};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -16,8 +17,7 @@ use tokio_postgres::Client;
 use super::changes::{Changes, Parcel, Place};
 use super::layout::Layout;
 use super::slot::Slot;
-use crate::fault::{self, Tried, Trying};
-use crate::lock;
+use crate::fault::{Tried, Trying};
 use crate::read::feed::Feeder;
 use crate::read::rows::{Chunk, Rows};
 use crate::read::scan::{self, Scan};
@@ -68,15 +68,15 @@ impl Capture {
         slot.check_published(&connection, &layout.table, layout.oid).await?;
         let start = slot.start(server, &connection).await?;
         scan.run(server, &rows.columns, Some(&start.snapshot), workers, feeder).await?;
-        lock(&self.emitted).lsn = start.lsn;
-        *lock(&self.session) = Some(start.session).filter(|_| !slot.is_kept);
+        self.emitted.lock().lsn = start.lsn;
+        *self.session.lock() = Some(start.session).filter(|_| !slot.is_kept);
         Ok(())
     }
 
     /// Passes changes on until the job ends, or they can't be had.
     pub async fn follow(&self, feeder: &Feeder<Parcel>) -> Result<()> {
         let Some(slot) = &self.slot else { return Ok(()) };
-        let (mut passed, mut backoff) = (Place { lsn: lock(&self.emitted).lsn, open_rows: 0 }, Backoff::OUTAGE);
+        let (mut passed, mut backoff) = (Place { lsn: self.emitted.lock().lsn, open_rows: 0 }, Backoff::OUTAGE);
         loop {
             let Err(fault) = self.follow_once(slot, &mut passed, feeder).await;
             if self.is_connected.swap(false, Ordering::Relaxed) {
@@ -90,7 +90,7 @@ impl Capture {
         let (mut connection, attempt) = (self.server.connect().await?, self.attempt());
         slot.check_has(&connection, passed.lsn).await?;
         slot.check_published(&connection, &self.layout.table, self.layout.oid).await?;
-        let held = lock(&self.session).take();
+        let held = self.session.lock().take();
         let mut session = match held {
             Some(session) => session,
             None => slot.session(&self.server, passed.lsn).await?,
@@ -111,7 +111,7 @@ impl Capture {
     }
 
     fn cut_off(&self) -> Fault {
-        Fault::Passing(fault::environment(format!("can't {}: the connection was closed", self.attempt())))
+        Fault::Passing(Error::environment(format!("can't {}: the connection was closed", self.attempt())))
     }
 
     async fn pump(
@@ -146,14 +146,14 @@ impl Capture {
     /// Notices what the stream would not tell. A server that is shutting down closes this connection first, and then
     /// waits until the stream has confirmed all that it sent, or has gone.
     async fn watch(&self, connection: &mut Connection, slot: &Slot) -> Tried<Infallible> {
-        let (mut before, mut density) = (*lock(&self.emitted), ROWS_PER_LOG_BYTE);
+        let (mut before, mut density) = (*self.emitted.lock(), ROWS_PER_LOG_BYTE);
         loop {
-            let (end, now) = (log_end(connection).await.trying_to(&self.attempt())?, *lock(&self.emitted));
+            let (end, now) = (log_end(connection).await.trying_to(&self.attempt())?, *self.emitted.lock());
             if now.lsn > before.lsn {
                 (density, before) = ((now.rows - before.rows) as f64 / (now.lsn.0 - before.lsn.0) as f64, now);
             }
             let rows = (end.saturating_sub(now.lsn.0) as f64 * density) as u64;
-            *lock(&self.backlog) = Some(Backlog { rows, oldest: now.committed.filter(|_| rows > 0) });
+            *self.backlog.lock() = Some(Backlog { rows, oldest: now.committed.filter(|_| rows > 0) });
             if tokio::time::timeout(WATCH_INTERVAL, connection.closed()).await.is_ok()
                 || !slot.state(connection).await?.is_some_and(|state| state.is_active)
             {

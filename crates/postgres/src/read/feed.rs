@@ -1,15 +1,15 @@
 //! A short queue from a task that talks to the server, to workers that must not wait.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::thread::{self, Thread};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 use penstock_plan::{Error, Result};
 use tokio::sync::mpsc::{self, error::TryRecvError};
 
-use crate::lock;
 use crate::server::Task;
 
 const QUEUED: usize = 8;
@@ -47,7 +47,7 @@ struct Sleepers(Mutex<Vec<Thread>>);
 
 impl Sleepers {
     fn wake(&self) {
-        lock(&self.0).iter().for_each(Thread::unpark);
+        self.0.lock().iter().for_each(Thread::unpark);
     }
 }
 
@@ -66,11 +66,11 @@ impl<T: Send + 'static> Feed<T> {
 
     /// Has this thread unparked whenever there is news.
     pub fn enrol(&self) {
-        lock(&self.sleepers.0).push(thread::current());
+        self.sleepers.0.lock().push(thread::current());
     }
 
     pub fn take(&self) -> Result<Taken<T>> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         if state.has_ended {
             return Ok(Taken::Ended);
         }
@@ -86,7 +86,7 @@ impl<T: Send + 'static> Feed<T> {
 
     /// Gives nothing more.
     pub fn end(&self) {
-        self.close(&mut lock(&self.state));
+        self.close(&mut self.state.lock());
     }
 
     fn close(&self, state: &mut State<T>) -> Taken<T> {
@@ -96,7 +96,7 @@ impl<T: Send + 'static> Feed<T> {
     }
 
     pub fn has_ended(&self) -> bool {
-        lock(&self.state).has_ended
+        self.state.lock().has_ended
     }
 }
 

@@ -67,7 +67,7 @@ impl Scan {
         let first = self.begin(server, exported).await?;
         let present = catalog::columns(&first, &self.from).await?;
         if let Some(changed) = columns.iter().find(|column| !present.contains(column)) {
-            let error = fault::environment(format!("the column `{}` changed as the job started", changed.name));
+            let error = Error::environment(format!("the column `{}` changed as the job started", changed.name));
             return Err(error.with_help("run it again").into());
         }
         let conditions = self.conditions(&first, workers).await?;
@@ -101,7 +101,7 @@ impl Scan {
         match connection.batch_execute(&sql).await {
             // The session that exported it has gone.
             Err(cause) if exported.is_some() && matches!(fault::state(&cause), "22023" | "42704") => {
-                Err(Fault::Passing(fault::environment(format!("the snapshot of {} was lost", self.name))))
+                Err(Fault::Passing(Error::environment(format!("the snapshot of {} was lost", self.name))))
             }
             begun => begun.trying_to(&self.attempt()).map(|()| connection),
         }
@@ -145,7 +145,7 @@ impl Scan {
         let (mut chunk, mut header) = (Chunk { order, ..Chunk::default() }, HEADER);
         while let Some(message) = messages.try_next().await.trying_to(&attempt)? {
             let row = message.strip_prefix(std::mem::take(&mut header));
-            let row = row.ok_or_else(|| fault::environment("the server's binary COPY has an unknown header"))?;
+            let row = row.ok_or_else(|| Error::environment("the server's binary COPY has an unknown header"))?;
             if row.is_empty() || row == TRAILER {
                 continue;
             }

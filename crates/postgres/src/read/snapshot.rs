@@ -3,13 +3,13 @@
 //! A snapshot dies with its connection, so a checkpoint in its middle could never be resumed. Checkpoints fall between
 //! steps: each then has all of the snapshot or none.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use penstock_plan::{Output, Reading, Result};
 
 use super::feed::{Feed, Taken};
 use super::rows::{Chunk, Rows};
-use crate::lock;
 
 pub struct Snapshot {
     feed: Feed<Chunk>,
@@ -42,7 +42,7 @@ impl Snapshot {
     }
 
     fn forgo(&self, instead: Turn) {
-        let mut turn = lock(&self.turn);
+        let mut turn = self.turn.lock();
         if *turn == Turn::Open {
             *turn = instead;
             self.feed.end();
@@ -55,7 +55,7 @@ impl Snapshot {
 
     /// The step that holds it, once all of it has been taken.
     pub fn read_in(&self) -> Option<u64> {
-        match *lock(&self.turn) {
+        match *self.turn.lock() {
             Turn::Step(step) if self.feed.has_ended() => Some(step),
             _ => None,
         }
@@ -94,7 +94,7 @@ impl Share {
     }
 
     fn take(&mut self, step: u64) -> Result<Taken<Chunk>> {
-        let mut turn = lock(&self.snapshot.turn);
+        let mut turn = self.snapshot.turn.lock();
         if !self.is_taking && *turn != Turn::Open && *turn != Turn::Step(step) {
             return Ok(Taken::Nothing);
         }

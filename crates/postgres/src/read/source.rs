@@ -5,10 +5,9 @@ use std::sync::atomic::Ordering;
 
 use penstock_io::read::ReadContext;
 use penstock_plan::{
-    Demand, Error, Flow, Host, Output, Port, Progress, Reader, Reading, Result, Source, Worker, types,
+    Attempt, Demand, Error, Flow, Output, Port, Progress, Reader, Reading, Result, Source, Worker, stored, types,
 };
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use super::feed::Feed;
 use super::rows::{RowOptions, Rows};
@@ -16,7 +15,7 @@ use super::scan::{self, Division, MOST_PIECES, Scan};
 use super::snapshot::{Share, Snapshot};
 use crate::catalog::{self, Column, Table};
 use crate::server::Server;
-use crate::{FORMAT, Login, Subject};
+use crate::{Login, Subject};
 
 /// The keys of `ReadFromPostgres`.
 #[derive(Clone, Debug)]
@@ -46,7 +45,6 @@ pub struct PostgresSource {
 
 #[derive(Serialize, Deserialize)]
 struct Position {
-    version: u32,
     is_read: bool,
 }
 
@@ -119,13 +117,14 @@ impl Source for PostgresSource {
         Rows::prune(&mut self.rows, outputs)
     }
 
-    fn start(&mut self, host: Host, positions: &[String]) -> Result<()> {
+    fn start(&mut self, attempt: &Attempt, positions: &[String]) -> Result<()> {
+        let host = attempt.host;
         let (server, scan, rows) = (self.server.clone(), self.scan.clone(), self.rows.clone());
         let snapshot = Snapshot::new(Feed::new(|feeder| async move {
             scan::persist(&server, &feeder, || scan.run(&server, &rows.columns, None, host.workers, &feeder)).await
         }));
         for position in positions {
-            if crate::recall::<Position>(position)?.is_read {
+            if stored::read_versioned::<Position>(position)?.is_read {
                 snapshot.recall();
             }
         }
@@ -137,7 +136,7 @@ impl Source for PostgresSource {
     }
 
     fn position(&self) -> Result<String> {
-        Ok(json!(Position { version: FORMAT, is_read: self.snapshot()?.read_in().is_some() }).to_string())
+        stored::write_versioned(&Position { is_read: self.snapshot()?.read_in().is_some() })
     }
 
     fn open(&self, _worker: Worker) -> Result<Box<dyn Reader>> {
@@ -176,7 +175,7 @@ mod tests {
 
     #[test]
     fn a_position_of_format_1_is_read_and_a_later_one_is_refused() {
-        assert!(crate::recall::<Position>(include_str!("../../fixtures/read-1.json")).unwrap().is_read);
-        assert!(crate::recall::<Position>(r#"{"version":2,"is_read":true}"#).is_err());
+        assert!(stored::read_versioned::<Position>(include_str!("../../fixtures/read-1.json")).unwrap().is_read);
+        assert!(stored::read_versioned::<Position>(r#"{"version":2,"is_read":true}"#).is_err());
     }
 }

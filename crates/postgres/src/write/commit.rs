@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use penstock_connect::{Backoff, Fault, retry};
-use penstock_plan::{Result, Staged};
+use penstock_plan::{Error, Result, Staged, stored};
 use penstock_store::{Folder, block_on};
 use serde::{Deserialize, Serialize};
 use tokio_postgres::Client;
@@ -12,13 +12,12 @@ use super::apply::{Applier, Refusals};
 use super::shelf::Shelved;
 use super::spool::Spool;
 use super::target::Target;
-use crate::fault::{self, Tried, Trying};
+use crate::fault::{Tried, Trying};
 use crate::server::{Connection, Server};
 
 /// What one host has set aside at one checkpoint.
 #[derive(Serialize, Deserialize)]
 pub struct Parcel {
-    pub version: u32,
     pub target: Target,
     /// Without it, the lines are with the process that staged them.
     pub shelved: Option<Shelved>,
@@ -26,7 +25,7 @@ pub struct Parcel {
 
 impl Parcel {
     pub fn all_in(staged: &[Staged]) -> Result<Vec<Self>> {
-        staged.iter().flat_map(|staged| &staged.0).map(|parcel| crate::recall(parcel)).collect()
+        Staged::entries(staged).map(stored::read_versioned).collect()
     }
 }
 
@@ -94,7 +93,7 @@ impl Committal<'_> {
         self.rejected.iter().try_for_each(|path| save(path, &refusals))?;
         match client.batch_execute("COMMIT").await.trying_to("commit") {
             Err(Fault::Passing(error)) if shelf.is_none() => {
-                let error = fault::environment(format!("{}, so all the rows or none were written", error.message()));
+                let error = Error::environment(format!("{}, so all the rows or none were written", error.message()));
                 Err(error.with_help("look at the table before running it again; `--checkpoint` spares that").into())
             }
             done => done.map(|()| Some(refusals.count)),

@@ -94,7 +94,7 @@ impl Shelf {
     }
 
     pub fn missing(&self) -> Error {
-        fault::environment(format!("rows that the checkpoint has staged in {} are missing", self.table))
+        Error::environment(format!("rows that the checkpoint has staged in {} are missing", self.table))
             .with_help("if `url` has changed, put it back; otherwise start again with `--fresh`")
     }
 }

@@ -1,15 +1,17 @@
 //! The sink, and its writers.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::UInt64Type;
+use parking_lot::Mutex;
+use penstock_plan::log::say;
 use penstock_plan::{
-    Attempt, Commit, Demand, Error, Flow, Hidden, Result, Shape, Sink, Staged, Use, Worker, Writer, hidden,
+    Attempt, Commit, Demand, Error, Flow, Hidden, Ranking, Result, Shape, Sink, Staged, Use, Worker, Writer, hidden,
+    stored,
 };
-use serde_json::json;
 
 use super::changes;
 use super::commit::{Committal, Parcel, Session};
@@ -18,11 +20,9 @@ use super::shelf::{self, Shelf};
 use super::spool::Spool;
 use super::target::{Action, Planned};
 use crate::server::Server;
-use crate::{FORMAT, Login, Subject, lock};
+use crate::{Login, Subject};
 
 const BATCH_SIZE: usize = 1000;
-/// How many bits of a writer's step count those of one run.
-const STEP_BITS: u32 = 40;
 
 /// The keys of `WriteToPostgres`.
 #[derive(Clone, Debug)]
@@ -95,7 +95,7 @@ impl PostgresSink {
 
     /// The run, if a process other than this one may have to commit its rows.
     fn shelving(&self) -> Option<&Attempt> {
-        self.attempt.as_ref().filter(|attempt| attempt.is_checkpointed || attempt.host.count > 1)
+        self.attempt.as_ref().filter(|attempt| attempt.is_checkpointed() || attempt.host.count > 1)
     }
 }
 
@@ -116,7 +116,7 @@ impl Sink for PostgresSink {
     fn demand(&self) -> Demand {
         let mut demand = Demand::visible(&self.shared.shape);
         let is_keyed = self.applies_retractions();
-        let ranked_by = self.shared.ranked_by().filter(|by| is_keyed || *by == Hidden::Order);
+        let ranked_by = Ranking::of(&self.shared.shape).minor.filter(|by| is_keyed || *by == Hidden::Order);
         ranked_by.into_iter().chain([Hidden::Retraction]).for_each(|hidden| demand.add(hidden.name(), Use::Carried));
         demand
     }
@@ -125,9 +125,8 @@ impl Sink for PostgresSink {
         self.shared.planned.target.key_width() > 0
     }
 
-    fn identify(&mut self, step: &str, rejected: &Path) {
-        self.shelf.step = step.into();
-        self.rejected = (self.flow == Flow::Unbounded).then(|| rejected.into());
+    fn save_refused_in(&mut self, prefix: &Path) {
+        self.rejected = (self.flow == Flow::Unbounded).then(|| prefix.into());
     }
 
     fn refused(&self) -> u64 {
@@ -135,37 +134,38 @@ impl Sink for PostgresSink {
     }
 
     fn start(&mut self, attempt: &Attempt) -> Result<()> {
-        (self.shelf.job, self.attempt) = (attempt.job.clone(), Some(attempt.clone()));
+        (self.shelf.job, self.shelf.step) = (attempt.job.clone(), attempt.step.clone());
+        self.attempt = Some(attempt.clone());
         Ok(())
     }
 
     fn open(&self, _worker: Worker) -> Result<Box<dyn Writer>> {
-        let step = self.attempt.as_ref().map_or(0, |attempt| attempt.epoch << STEP_BITS);
+        let step = self.attempt.as_ref().map_or(0, |attempt| Ranking::first_step(attempt.epoch));
         Ok(Box::new(LineWriter { shared: self.shared.clone(), step, lines: Vec::new() }))
     }
 
     fn seal(&self) -> Result<()> {
         // With no shelf, each seal is followed by its commit.
-        lock(&self.desk).sealed = std::mem::take(&mut lock(&self.shared.spool));
+        self.desk.lock().sealed = std::mem::take(&mut self.shared.spool.lock());
         Ok(())
     }
 
     fn stage(&self) -> Result<Staged> {
-        let Desk { session, sealed, rounds } = &mut *lock(&self.desk);
+        let Desk { session, sealed, rounds } = &mut *self.desk.lock();
         if sealed.bytes() == 0 {
             return Ok(Staged::default());
         }
-        let mut parcel = Parcel { version: FORMAT, target: self.shared.planned.target.clone(), shelved: None };
+        let mut parcel = Parcel { target: self.shared.planned.target.clone(), shelved: None };
         if let Some(Attempt { epoch, host, .. }) = self.shelving() {
             let (name, lines) = (format!("{epoch}-{}-{rounds}", host.index), std::mem::take(sealed));
             let put = session.persist(&self.server, async |client| self.shelf.put(client, &name, *epoch, &lines).await);
             (parcel.shelved, *rounds) = (Some(put?), *rounds + 1);
         }
-        Ok(Staged(vec![json!(parcel).to_string()]))
+        Ok(Staged(vec![stored::write_versioned(&parcel)?]))
     }
 
     fn commit(&self, Commit { number, staged }: Commit<'_>) -> Result<()> {
-        let (parcels, desk) = (&Parcel::all_in(staged)?, &mut *lock(&self.desk));
+        let (parcels, desk) = (&Parcel::all_in(staged)?, &mut *self.desk.lock());
         if parcels.is_empty() {
             return Ok(());
         }
@@ -177,7 +177,7 @@ impl Sink for PostgresSink {
             self.refused.fetch_add(count, Ordering::Relaxed);
             let (step, name, rows) =
                 (&self.shelf.step, parcels[0].target.name(), if count == 1 { "row" } else { "rows" });
-            crate::say(format_args!("warning: {step}: {name} refused {count} {rows}, saved in {}", path.display()));
+            say(format_args!("warning: {step}: {name} refused {count} {rows}, saved in {}", path.display()));
         }
         Ok(())
     }
@@ -185,35 +185,13 @@ impl Sink for PostgresSink {
     fn sweep(&self, kept: &[Staged]) -> Result<()> {
         let (Some(attempt), parcels) = (self.shelving(), Parcel::all_in(kept)?) else { return Ok(()) };
         let kept: Vec<&str> = parcels.iter().flat_map(|parcel| &parcel.shelved).map(|it| it.parcel.as_str()).collect();
-        let session = &mut lock(&self.desk).session;
+        let session = &mut self.desk.lock().session;
         session.persist(&self.server, async |client| self.shelf.prepare(client, attempt.epoch, &kept).await)
-    }
-}
-
-impl Shared {
-    /// Whether the step comes first in the order of the rows. In a batch, and for rows that know their place, it is
-    /// only chance.
-    fn is_by_step(&self) -> bool {
-        self.shape.retracts || (!self.shape.ordered && self.shape.flow != Flow::Batch)
-    }
-
-    /// What comes next.
-    fn ranked_by(&self) -> Option<Hidden> {
-        [Hidden::Order, Hidden::Time].into_iter().find(|hidden| self.shape.has(*hidden))
-    }
-
-    fn ranks(&self, batch: &RecordBatch) -> Result<Vec<u64>> {
-        Ok(match self.ranked_by() {
-            Some(Hidden::Time) => Hidden::Time.instants(batch)?.iter().map(|time| time.abs_diff(i64::MIN)).collect(),
-            Some(order) => order.of(batch)?.as_primitive::<UInt64Type>().values().to_vec(),
-            None => vec![0; batch.num_rows()],
-        })
     }
 }
 
 struct LineWriter {
     shared: Arc<Shared>,
-    /// The same on every worker, and greater in a run that resumes this one.
     step: u64,
     lines: Vec<u8>,
 }
@@ -227,13 +205,14 @@ impl Writer for LineWriter {
         if columns.is_empty() {
             return Err(Error::pipeline("its rows have no fields to write").with_help("add some with `MapToFields`"));
         }
-        let step = if self.shared.is_by_step() { self.step } else { 0 };
-        let ranks = (planned.target.key_width() > 0).then(|| self.shared.ranks(batch)).transpose()?;
+        let ranking = Ranking::of(shape);
+        let step = ranking.major(self.step);
+        let ranks = (planned.target.key_width() > 0).then(|| ranking.minors(batch)).transpose()?;
         let retractions = shape.retracts.then(|| Hidden::Retraction.of(batch)).transpose()?.map(AsArray::as_boolean);
         lines.clear();
         for row in 0..batch.num_rows() {
             if let Some(ranks) = &ranks {
-                changes::write_prefix(step, ranks[row], retractions.is_some_and(|flags| flags.value(row)), lines);
+                changes::write_prefix(step, ranks.value(row), retractions.is_some_and(|flags| flags.value(row)), lines);
             }
             for column in &columns {
                 column.write(row, lines);
@@ -243,7 +222,7 @@ impl Writer for LineWriter {
             lines.push(b'\n');
         }
         let order = shape.ordered.then(|| Hidden::Order.of(batch)).transpose()?;
-        lock(spool).add((step, order.map_or(0, |order| order.as_primitive::<UInt64Type>().value(0))), lines)
+        spool.lock().add((step, order.map_or(0, |order| order.as_primitive::<UInt64Type>().value(0))), lines)
     }
 
     fn end_step(&mut self) -> Result<()> {

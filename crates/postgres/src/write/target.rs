@@ -177,7 +177,7 @@ async fn check_access(client: &Client, table: &Table, columns: &[String]) -> Tri
     let attempt = format!("write to {}", table.name);
     let row = client.query_one("SELECT has_any_column_privilege($1::oid, 'INSERT')", &[&table.oid]).await;
     if !row.trying_to(&attempt)?.get::<_, bool>(0) {
-        let error = fault::environment(format!("can't {attempt}: permission denied"));
+        let error = Error::environment(format!("can't {attempt}: permission denied"));
         return Err(error.with_help("grant INSERT on it to the role in `username`").about("username").into());
     }
     let statement = client.prepare(&format!("SELECT {} FROM {}", columns.join(", "), table.name)).await;

@@ -117,7 +117,7 @@ impl Ledger {
             return Ok(());
         }
         let message = format!("the first host can't see {}, which another wrote", folder.locate(&file.name));
-        Err(Error::new(ErrorKind::Environment, message).with_help(
+        Err(Error::environment(message).with_help(
             "on a cluster, `--checkpoint` has to be in an object store, or in a folder that all hosts share",
         ))
     }

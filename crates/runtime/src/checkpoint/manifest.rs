@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use penstock_plan::{Error, ErrorKind, Flow, Plan, Result, Staged};
+use penstock_plan::{Error, Flow, Plan, Result, Staged};
 use serde::{Deserialize, Serialize};
 
 use super::damaged;
@@ -101,8 +101,7 @@ impl Manifest {
             Some((format, ..)) if format != FORMAT => {
                 let message =
                     format!("{file} is a checkpoint of format {format}, and this release reads format {FORMAT}");
-                Err(Error::new(ErrorKind::Environment, message)
-                    .with_help("resume it with the release that wrote it, or a later one"))
+                Err(Error::environment(message).with_help("resume it with the release that wrote it, or a later one"))
             }
             Some((_, checksum, json)) if checksum == crc32fast::hash(json.as_bytes()) => {
                 serde_json::from_str(json).map_err(|error| damaged(file, &format!("can't be understood ({error})")))

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use arrow::array::ArrayRef;
+use penstock_plan::log::say;
 use penstock_plan::{Error, Result};
 use rquickjs::context::EvalOptions;
 use rquickjs::function::Args;
@@ -138,7 +139,7 @@ impl Engine {
 }
 
 fn define(ctx: &Ctx, program: &Program) -> rquickjs::Result<()> {
-    let print = Function::new(ctx.clone(), |line: String| penstock_plan::log::write((line + "\n").as_bytes()))?;
+    let print = Function::new(ctx.clone(), |line: String| say(line))?;
     ctx.eval::<Function, _>(CONSOLE)?.call::<_, ()>((print,))?;
     let names: Vec<&str> = program.parameters.iter().map(|(name, _)| name.as_str()).collect();
     let source = program.code.source().trim_end().trim_end_matches(';');

@@ -7,13 +7,14 @@ use std::time::Duration;
 use axum::http::header::CONTENT_TYPE;
 use penstock_model::Micros;
 use penstock_model::time::{DAY, MINUTE, SECOND};
+use penstock_plan::log::say;
 use tokio::task::JoinSet;
 
 use crate::auth::Permission;
 use crate::database::Queries;
 use crate::monitoring::Metrics;
 use crate::routes::Call;
-use crate::{Result, Service, say};
+use crate::{Result, Service};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const LONGEST_WAIT: Micros = 5 * MINUTE;

@@ -9,7 +9,7 @@ use super::tokens::{Digest, digest, new_secret};
 use super::{Caller, EVERY_PROJECT, Grant, ROLES, Standing, check_id};
 use crate::database::{Json, Queries};
 use crate::routes::{Access, Call, Route, reply};
-use crate::{Code, Error, Result, clock, lock};
+use crate::{Code, Error, Result, clock};
 
 const MAX_GRANTS: usize = 1000;
 
@@ -55,7 +55,7 @@ fn create(call: &Call) -> Result<Response> {
         ));
     }
     let response = reply(json!({"name": name, "grants": grants, "token": secret}));
-    lock(&service.tokens.callers).insert(digest(&secret), Caller { name, standing: Standing::Member, grants });
+    service.tokens.callers.lock().insert(digest(&secret), Caller { name, standing: Standing::Member, grants });
     response
 }
 
@@ -74,7 +74,10 @@ fn delete(call: &Call) -> Result<Response> {
     let (name, sql) = (call.param("token"), "DELETE FROM tokens WHERE name = ? RETURNING digest");
     let deleted =
         call.service.database.write(|transaction| transaction.first(sql, [name], |row| row.get::<_, Digest>(0)))?;
-    lock(&call.service.tokens.callers)
+    call.service
+        .tokens
+        .callers
+        .lock()
         .remove(&deleted.ok_or_else(|| Error::not_found(format!("there is no token named {name}")))?);
     reply(json!({}))
 }

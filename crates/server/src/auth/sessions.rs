@@ -11,7 +11,7 @@ use super::tokens::{Digest, digest, new_secret};
 use crate::clock::SECOND;
 use crate::database::Queries;
 use crate::routes::{Access, Call, Route};
-use crate::{Code, Error, Result, Service, lock};
+use crate::{Code, Error, Result, Service};
 
 const LIFETIME: Micros = 14 * 24 * 3600 * SECOND;
 
@@ -31,7 +31,7 @@ pub fn routes() -> Vec<Route> {
 
 /// Who the request's cookie signs in.
 pub fn caller(service: &Service, headers: &HeaderMap) -> Option<Caller> {
-    let (token, expire_time) = *lock(&service.tokens.sessions).get(&session(service, headers)?)?;
+    let (token, expire_time) = *service.tokens.sessions.lock().get(&session(service, headers)?)?;
     service.tokens.holder(&token).ok().filter(|_| service.clock.now() < expire_time)
 }
 
@@ -73,7 +73,7 @@ fn sign_in(call: &Call, token: &str, next: Option<&str>) -> Result<Response> {
         transaction.run("DELETE FROM sessions WHERE expire_time <= ?", [now])?;
         transaction.run("INSERT INTO sessions VALUES (?, ?, ?)", (digest(&secret), token, now + LIFETIME))
     })?;
-    let mut sessions = lock(&service.tokens.sessions);
+    let mut sessions = service.tokens.sessions.lock();
     sessions.retain(|_, (_, expire_time)| *expire_time > now);
     sessions.insert(digest(&secret), (token, now + LIFETIME));
     Ok(leave_cookie(service, &secret, LIFETIME, next.filter(|next| is_own_path(next)).unwrap_or("/")))
@@ -92,7 +92,7 @@ fn sign_out(call: &Call) -> Result<Response> {
     let service = &call.service;
     if let Some(session) = session(service, &call.headers) {
         service.database.write(|transaction| transaction.run("DELETE FROM sessions WHERE digest = ?", [session]))?;
-        lock(&service.tokens.sessions).remove(&session);
+        service.tokens.sessions.lock().remove(&session);
     }
     Ok(leave_cookie(service, "", 0, "/"))
 }

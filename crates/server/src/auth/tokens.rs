@@ -4,18 +4,19 @@ use std::collections::HashMap;
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use parking_lot::Mutex;
 use penstock_cluster::Credentials;
 use penstock_model::Micros;
 use sha2::{Digest as _, Sha256};
 
 use super::{Caller, Grant, Standing};
 use crate::database::{Database, Json, Queries};
-use crate::{Code, Config, Error, Result, lock};
+use crate::{Code, Config, Error, Result};
 
 /// Where in the [private folder](Config::private) the admin's token is kept, if the service made it.
 pub const ADMIN_TOKEN_FILE: &str = "admin-token";
@@ -42,7 +43,7 @@ pub struct Loan {
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        lock(&self.callers).remove(&digest(&self.secret));
+        self.callers.lock().remove(&digest(&self.secret));
     }
 }
 
@@ -85,13 +86,13 @@ impl Tokens {
 
     pub(super) fn holder(&self, token: &Digest) -> Result<Caller> {
         let message = "Request had invalid authentication credentials; the token is wrong, or was deleted";
-        lock(&self.callers).get(token).cloned().ok_or_else(|| Error::new(Code::Unauthenticated, message))
+        self.callers.lock().get(token).cloned().ok_or_else(|| Error::new(Code::Unauthenticated, message))
     }
 
     /// A token for a job, which is good only for the topics of its project.
     pub fn lend(&self, job: &str, project: &str) -> Result<Loan> {
         let (secret, grants) = (new_secret()?, vec![Grant { project: project.into(), role: "pubsub.editor".into() }]);
-        lock(&self.callers).insert(digest(&secret), Caller { name: job.into(), standing: Standing::Job, grants });
+        self.callers.lock().insert(digest(&secret), Caller { name: job.into(), standing: Standing::Job, grants });
         Ok(Loan { secret, callers: self.callers.clone() })
     }
 

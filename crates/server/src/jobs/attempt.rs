@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use penstock_model::Micros;
 use penstock_plan::ErrorKind;
+use penstock_plan::log::say;
 use penstock_runtime::Outcome;
 
 use super::logs::Level;
@@ -19,7 +20,7 @@ use super::supervisor::{Order, backoff};
 use super::tuning::Tuning;
 use super::{Job, State, inspect, upkeep};
 use crate::database::{Queries, Transaction};
-use crate::{Result, Service, say};
+use crate::{Result, Service};
 
 /// How many attempts in a row may fail before the job does.
 const BATCH_ATTEMPTS: u32 = 4;
@@ -82,7 +83,7 @@ impl Attempt {
         let tuning = Tuning::of(&stored.spec.environment).unwrap_or_default();
         let (work, mut ending) = (Work::new(&service, &tuning, &stored), Ending::default());
         if !self.job.state.is_terminal() {
-            let mut recorder = service.database.read(|database| Recorder::new(database, self, work.secrets.clone()))?;
+            let mut recorder = service.database.read(|database| Recorder::new(database, self, &work.secrets))?;
             let (mut story, grace) =
                 (Story::default(), tuning.policy.and_then(|policy| policy.grace).unwrap_or(STOP_GRACE));
             match self.spawn(work.clone(), &mut recorder) {

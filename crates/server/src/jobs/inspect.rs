@@ -2,9 +2,10 @@
 //! a process that can't see the service's secrets.
 
 use std::collections::BTreeMap;
-use std::sync::{Condvar, Mutex, PoisonError, mpsc};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+use parking_lot::{Condvar, Mutex};
 use penstock_plan::ErrorKind;
 use penstock_templates::{Metadata, Template};
 
@@ -13,7 +14,7 @@ use super::protocol::{Diagnostic, Report, Task, Work};
 use super::spec::Stored;
 use super::tuning::Tuning;
 use super::{Spec, Workload, upkeep};
-use crate::{Code, Error, Result, Service, lock};
+use crate::{Code, Error, Result, Service};
 
 /// How long such a process may wait for its turn, and then how long it may take.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -100,9 +101,8 @@ struct Turn;
 
 impl Turn {
     fn take() -> Result<Self> {
-        let waited = RUNNING.1.wait_timeout_while(lock(&RUNNING.0), PATIENCE, |running| *running >= AT_ONCE);
-        let (mut running, wait) = waited.unwrap_or_else(PoisonError::into_inner);
-        if wait.timed_out() {
+        let mut running = RUNNING.0.lock();
+        if RUNNING.1.wait_while_for(&mut running, |running| *running >= AT_ONCE, PATIENCE).timed_out() {
             return Err(Error::new(Code::Unavailable, "too many pipelines are being checked; try again"));
         }
         *running += 1;
@@ -112,7 +112,7 @@ impl Turn {
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        *lock(&RUNNING.0) -= 1;
+        *RUNNING.0.lock() -= 1;
         RUNNING.1.notify_one();
     }
 }

@@ -5,15 +5,17 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+use penstock_plan::log::say;
 use rusqlite::Connection;
 
 use super::Job;
 use super::logs::{self, Level};
 use crate::database::Queries;
-use crate::{Error, Result, Service, lock, say};
+use crate::{Error, Result, Service};
 
 /// How long after a failure the command is run again.
 const RESPITE: Duration = Duration::from_secs(10);
@@ -37,7 +39,7 @@ impl Lending {
     /// Runs the command for each job that it has not yet given these workers, and with 0 for those that are not named.
     pub fn settle(service: &Arc<Service>, mut wanted: HashMap<String, usize>) -> Result<()> {
         let Some(program) = &service.config.jobs.scale_command else { return Ok(()) };
-        let mut busy = lock(&service.supervisor.lending.busy);
+        let mut busy = service.supervisor.lending.busy.lock();
         let known: Vec<(String, u32, bool)> = service
             .database
             .read(|database| database.all("SELECT id, count, is_done FROM job_workers", [], |row| row.try_into()))?;
@@ -56,7 +58,7 @@ impl Lending {
                     complain(&service, &job, &error);
                     std::thread::sleep(RESPITE);
                 }
-                lock(&service.supervisor.lending.busy).remove(&job);
+                service.supervisor.lending.busy.lock().remove(&job);
             };
             std::thread::Builder::new().spawn(scale).map_err(|error| Error::io("start a thread", &error))?;
             busy.insert(id);

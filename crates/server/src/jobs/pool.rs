@@ -5,11 +5,12 @@ use std::num::NonZero;
 use std::time::{Duration, Instant};
 
 use axum::response::Response;
+use penstock_plan::log::say;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::routes::{Access, Call, Route, reply};
-use crate::{Error, Result, say};
+use crate::{Error, Result};
 
 /// A worker that has not been heard from for this long is gone.
 const SILENCE: Duration = Duration::from_secs(10);

@@ -7,16 +7,18 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, Mutex};
 use std::thread::Builder;
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use super::protocol::{ARGUMENTS, Brief, Report, Task};
 use super::supervisor::Order;
 use super::upkeep;
 use crate::auth::Loan;
-use crate::{Error, Result, Service, lock};
+use crate::{Error, Result, Service};
 
 /// A longer line is taken in parts.
 const LINE_BYTES: u64 = 1 << 16;
@@ -97,7 +99,7 @@ impl Process {
         let ((reading, output_ended), printed) = (mpsc::channel(), Arc::new(Mutex::default()));
         let process = Self { child, status: None, printed: printed.clone(), output_ended, _loan: loan };
         Builder::new().spawn(move || {
-            each_line(output, LINE_BYTES, |line| lock(&printed).add(line));
+            each_line(output, LINE_BYTES, |line| printed.lock().add(line));
             drop(reading);
         })?;
         Builder::new().spawn(move || {
@@ -112,7 +114,7 @@ impl Process {
     }
 
     pub fn take_printed(&self) -> Printed {
-        std::mem::take(&mut lock(&self.printed))
+        std::mem::take(&mut self.printed.lock())
     }
 
     pub fn signal(&self, signal: libc::c_int) {

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use penstock_model::Micros;
-use penstock_plan::Backlog;
 use penstock_plan::log::unmark;
+use penstock_plan::{Backlog, Secrets};
 use penstock_runtime::{ASIDE_ROWS, Status};
 use rusqlite::Connection;
 
@@ -14,7 +14,7 @@ use super::autoscaling::Load;
 use super::logs::{self, Level};
 use super::process::Printed;
 use super::protocol::{Diagnostic, Outline};
-use super::spec::strike;
+use super::spec::HIDDEN;
 use super::{Job, Sample, State, Step, figures};
 use crate::Result;
 use crate::clock::SECOND;
@@ -31,7 +31,7 @@ pub struct Recorder {
     earlier_steps: Vec<Step>,
     machines: usize,
     threads: usize,
-    secrets: Vec<String>,
+    secrets: Secrets,
     /// Whether any attempt has got as far as running.
     pub has_run: bool,
     /// The time up to which a stream's results are complete.
@@ -53,7 +53,9 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(database: &Connection, attempt: &Attempt, secrets: Vec<String>) -> Result<Self> {
+    pub fn new(database: &Connection, attempt: &Attempt, hidden: &[String]) -> Result<Self> {
+        let mut secrets = Secrets::default();
+        hidden.iter().for_each(|secret| secrets.add(secret, HIDDEN));
         let earlier_steps = attempt.job.steps(database)?;
         Ok(Self {
             job: attempt.job.clone(),
@@ -77,12 +79,12 @@ impl Recorder {
     }
 
     pub fn log(&mut self, level: Level, text: &str) {
-        self.lines.push((level, None, strike(text, &self.secrets)));
+        self.lines.push((level, None, self.secrets.strike(text).into_owned()));
     }
 
     /// Logs a fault, with the step that it names, and gives its text.
     pub fn log_fault(&mut self, fault: &Diagnostic) -> String {
-        let text = strike(&fault.to_string(), &self.secrets);
+        let text = self.secrets.strike(&fault.to_string()).into_owned();
         let names = self.steps().into_iter().map(|step| step.name);
         let step = names.filter(|name| text.contains(&format!("{name}: "))).min_by_key(|name| text.find(name.as_str()));
         self.lines.push((Level::Error, step, text.clone()));
@@ -108,7 +110,7 @@ impl Recorder {
         // This one is for a terminal.
         if !text.is_empty() && !text.starts_with("Stopping. Interrupt again") {
             let step = self.outline.as_ref().zip(step).and_then(|(outline, step)| outline.name(step)).map(String::from);
-            self.lines.push((level, step, strike(&text, &self.secrets)));
+            self.lines.push((level, step, self.secrets.strike(&text).into_owned()));
         }
     }
 
@@ -225,7 +227,7 @@ impl Recorder {
             let (job, kind) = (self.job.number, if row.is_late { "late" } else { "rejected" });
             database.run(
                 "INSERT INTO job_rows VALUES (NULL, ?, ?, ?, ?, ?)",
-                (job, now, name, kind, strike(&row.json, &self.secrets)),
+                (job, now, name, kind, self.secrets.strike(&row.json).into_owned()),
             )?;
             database.run(
                 "DELETE FROM job_rows WHERE number IN \

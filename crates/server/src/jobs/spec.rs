@@ -19,8 +19,6 @@ pub const TYPED_VARIABLES: &str = "jinja_variables";
 
 /// A parameter with one of these in its name is secret, whatever its template says.
 const SECRET_WORDS: [&str; 6] = ["password", "passwd", "secret", "credential", "apikey", "privatekey"];
-/// Striking out anything shorter would garble ordinary words.
-const SHORTEST_STRUCK: usize = 4;
 
 /// What a job runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -91,18 +89,11 @@ impl Stored {
             .is_some())
     }
 
-    /// The texts that must not appear in what the job says, the longest first, since one may hold another.
+    /// The texts that must not appear in what the job says.
     pub fn secret_texts(&self) -> Vec<String> {
         let values = self.secrets.iter().filter_map(|name| self.spec.parameters.get(name));
         let typed = self.spec.parameters.get(TYPED_VARIABLES).map(|json| secret_variables(json)).unwrap_or_default();
-        let is_worth_it = |text: &&String| text.len() >= SHORTEST_STRUCK && !is_reference(text);
-        let mut texts: Vec<String> = values.chain(&typed).filter(is_worth_it).cloned().collect();
-        // As it stands in a row that is printed as JSON.
-        let quoted: Vec<String> = texts.iter().map(|text| Value::from(text.as_str()).to_string()).collect();
-        texts.extend(quoted.iter().map(|quoted| quoted[1..quoted.len() - 1].to_owned()));
-        texts.sort_by(|one, other| other.len().cmp(&one.len()).then(one.cmp(other)));
-        texts.dedup();
-        texts
+        values.chain(&typed).filter(|text| !is_reference(text)).cloned().collect()
     }
 }
 
@@ -120,11 +111,6 @@ pub(super) fn plain_text(value: Value) -> String {
 /// Whether a value only says where a secret is.
 fn is_reference(text: &str) -> bool {
     (text.starts_with("${env:") || text.starts_with("${file:")) && text.find('}') == Some(text.len() - 1)
-}
-
-/// The text without these secrets.
-pub(super) fn strike(text: &str, secrets: &[String]) -> String {
-    secrets.iter().fold(text.into(), |text, secret| text.replace(secret, HIDDEN))
 }
 
 impl Job {

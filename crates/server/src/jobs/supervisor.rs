@@ -5,10 +5,12 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use penstock_model::Micros;
+use penstock_plan::log::say;
 use tokio::sync::Notify;
 
 use super::attempt::{Attempt, Ending};
@@ -20,7 +22,7 @@ use super::process::Event;
 use super::tuning::Tuning;
 use super::{Job, JobSettings, State, recorder};
 use crate::clock::SECOND;
-use crate::{Error, Result, Service, lock, say};
+use crate::{Error, Result, Service};
 
 const TICK: Duration = Duration::from_millis(250);
 const IDLE_TICK: Duration = Duration::from_secs(2);
@@ -93,17 +95,17 @@ impl Supervisor {
 
     /// This machine, and then each worker in the pool.
     pub fn machines(&self) -> Vec<Machine> {
-        lock(&self.roster).pool.machines()
+        self.roster.lock().pool.machines()
     }
 
     /// The workers that a job is on, if it has a process.
     pub(super) fn placement(&self, job: i64) -> Option<Placement> {
-        lock(&self.roster).runs.get(&job)?.attended.as_ref()?.placement.clone()
+        self.roster.lock().runs.get(&job)?.attended.as_ref()?.placement.clone()
     }
 
     /// Takes a worker's heartbeat, and gives the number of jobs on it.
     pub(super) fn hear(&self, worker: Heartbeat) -> usize {
-        let mut roster = lock(&self.roster);
+        let mut roster = self.roster.lock();
         let jobs = roster.pool.jobs_on(&worker.address);
         if roster.pool.hear(worker) {
             self.wake.notify_one();
@@ -113,14 +115,14 @@ impl Supervisor {
 
     /// Gives a job new bounds.
     pub(super) fn retune(&self, job: i64, tuning: Tuning) {
-        if let Some(run) = lock(&self.roster).runs.get_mut(&job) {
+        if let Some(run) = self.roster.lock().runs.get_mut(&job) {
             (run.machines, run.tuning) = (tuning.bounded(tuning.policy.as_ref().map(|_| run.machines)), tuning);
         }
     }
 
     /// Takes what an attempt has seen of its job since it last said.
     pub(super) fn observe(&self, job: i64, load: Load, fresh_as_of: Option<Micros>) {
-        if let Some(run) = lock(&self.roster).runs.get_mut(&job) {
+        if let Some(run) = self.roster.lock().runs.get_mut(&job) {
             run.load.add(load);
             run.fresh_as_of = fresh_as_of.or(run.fresh_as_of);
         }
@@ -128,7 +130,7 @@ impl Supervisor {
 
     /// Takes an attempt off the roster, once its end is in the database.
     pub(super) fn release(&self, job: i64, ending: Ending) {
-        let Roster { pool, runs, .. } = &mut *lock(&self.roster);
+        let Roster { pool, runs, .. } = &mut *self.roster.lock();
         if let Some(run) = runs.get_mut(&job) {
             let placement = run.attended.take().and_then(|attended| attended.placement);
             placement.iter().for_each(|placement| pool.count(placement, -1));
@@ -141,9 +143,9 @@ impl Supervisor {
 
     /// Stops every job at a checkpoint, from which it resumes at the service's next start.
     pub(crate) async fn shut_down(&self) {
-        lock(&self.roster).is_closing = true;
+        self.roster.lock().is_closing = true;
         self.wake.notify_one();
-        while lock(&self.roster).runs.values().any(|run| run.attended.is_some()) {
+        while self.roster.lock().runs.values().any(|run| run.attended.is_some()) {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     }
@@ -167,7 +169,7 @@ pub(super) async fn supervise(service: Arc<Service>) {
         if let Err(error) = service.blocking(move |service| reconcile(service)?.carry_out(service, is_due)).await {
             say(format_args!("Can't attend to the jobs: {error}"));
         }
-        let tick = if lock(&service.supervisor.roster).runs.is_empty() { IDLE_TICK } else { TICK };
+        let tick = if service.supervisor.roster.lock().runs.is_empty() { IDLE_TICK } else { TICK };
         tokio::select! {
             _ = changes.changed() => {}
             () = service.supervisor.wake.notified() => {}
@@ -177,7 +179,7 @@ pub(super) async fn supervise(service: Arc<Service>) {
 }
 
 fn reconcile(service: &Arc<Service>) -> Result<Chores> {
-    let (roster, mut chores) = (&mut *lock(&service.supervisor.roster), Chores::default());
+    let (roster, mut chores) = (&mut *service.supervisor.roster.lock(), Chores::default());
     let mut jobs = service.database.read(Job::active)?;
     roster.enrol(service, &jobs)?;
     roster.pool.forget(&[]);

@@ -4,11 +4,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use penstock_plan::log::say;
+
 use super::protocol::CHECKPOINTS;
 use super::spec::Stored;
 use super::trust;
 use crate::database::Queries;
-use crate::{Result, Service, say};
+use crate::{Result, Service};
 
 const INTERVAL: Duration = Duration::from_secs(600);
 /// So few jobs are forgotten in one transaction that no launch waits long for it.

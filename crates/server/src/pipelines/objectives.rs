@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use penstock_model::time::SECOND;
 use penstock_model::{Micros, duration};
+use penstock_plan::log::say;
 use rusqlite::Connection;
 
 use super::lifecycle::Change;
@@ -17,7 +18,7 @@ use crate::database::{Json, Queries};
 use crate::jobs::{self, Job};
 use crate::monitoring::Metrics;
 use crate::routes::Call;
-use crate::{Result, Service, clock, say};
+use crate::{Result, Service, clock};
 
 /// As often as a job's figures are renewed.
 const LOOK_EVERY: Duration = Duration::from_secs(1);

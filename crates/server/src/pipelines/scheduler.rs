@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use penstock_model::Micros;
 use penstock_model::time::MINUTE;
+use penstock_plan::log::say;
 use tokio::sync::Semaphore;
 
 use super::lifecycle::Change;
@@ -15,7 +16,7 @@ use super::record::{Pipeline, State, wake};
 use super::runs::{Cause, Run, Stage};
 use super::{objectives, workflow, workload};
 use crate::database::{Queries, Transaction};
-use crate::{Result, Service, say};
+use crate::{Result, Service};
 
 /// The most pipelines, and the most runs of each, that one transaction looks at, so that other writers get a turn.
 const PER_TURN: u32 = 32;

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use arrow::array::{ArrayRef, StringViewBuilder, UInt64Array};
 use penstock_model::{Micros, time};
 use penstock_plan::{
-    Demand, Error, Flow, Hidden, Host, Output, Port, Progress, Reader, Reading, Result, Shape, Source, Worker, hidden,
-    types,
+    Attempt, Demand, Flow, Hidden, Output, Port, Progress, Reader, Reading, Result, Shape, Source, Worker, hidden,
+    stored, types,
 };
 use serde::{Deserialize, Serialize};
 
@@ -21,12 +21,10 @@ const PAYLOAD: &str = "payload";
 /// How often the messages that have come due are given, and how many at most.
 const TICK: Duration = Duration::from_millis(5);
 const MOST_AT_ONCE: u64 = 1024;
-const VERSION: u32 = 1;
 
 /// It is stored.
 #[derive(Serialize, Deserialize)]
 struct Position {
-    version: u32,
     made: u64,
 }
 
@@ -78,20 +76,17 @@ impl Source for Generator {
         Ok(())
     }
 
-    fn start(&mut self, host: Host, positions: &[String]) -> Result<()> {
-        self.is_first_host = host.index == 0;
+    fn start(&mut self, attempt: &Attempt, positions: &[String]) -> Result<()> {
+        self.is_first_host = attempt.host.index == 0;
         for position in positions {
-            let Ok(Position { version: VERSION, made }) = serde_json::from_str(position) else {
-                let error = Error::pipeline("the checkpoint holds the position of another kind of source");
-                return Err(error.with_help("start again with `--fresh`"));
-            };
+            let Position { made } = stored::read_versioned(position)?;
             self.made.fetch_max(made, Ordering::Relaxed);
         }
         Ok(())
     }
 
     fn position(&self) -> Result<String> {
-        Ok(serde_json::json!(Position { version: VERSION, made: self.made.load(Ordering::Relaxed) }).to_string())
+        stored::write_versioned(&Position { made: self.made.load(Ordering::Relaxed) })
     }
 
     fn extent(&self) -> Option<(u64, u64)> {
@@ -158,8 +153,7 @@ mod tests {
     #[test]
     fn it_goes_on_from_a_position_of_format_1_up_to_its_limit() {
         let mut generator = Generator::new("x", 1, Some(8)).unwrap();
-        let host = Host { index: 0, count: 1, workers: 1 };
-        generator.start(host, &[include_str!("../../fixtures/generator-1.json").into()]).unwrap();
+        generator.start(&Attempt::default(), &[include_str!("../../fixtures/generator-1.json").into()]).unwrap();
         assert_eq!([generator.claim(), generator.claim()], [7..8, 8..8]);
     }
 }

@@ -11,7 +11,7 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
-use penstock_plan::{Demand, ErrorKind, Host, Reader, Result, Source, Use, Worker};
+use penstock_plan::{Attempt, Demand, ErrorKind, Host, Reader, Result, Source, Use, Worker};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -146,7 +146,7 @@ impl Case {
         let mut demand = Demand::visible(&source.ports()[0].shape);
         demand.extend(&self.demand);
         source.prune(&[demand])?;
-        source.start(Host { index, count, workers: 1 }, positions)?;
+        source.start(&Attempt { host: Host { index, count, workers: 1 }, ..Attempt::default() }, positions)?;
         Ok(source)
     }
 

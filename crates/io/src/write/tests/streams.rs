@@ -122,7 +122,7 @@ fn a_batch_is_printed_in_the_order_of_its_input_and_so_are_sorted_rows_under_che
         let pipe = Pipe::default();
         let shape = Shape { ordered: true, sorted: is_checkpointed, ..shape_of(&numbers(0..1)) };
         let mut sink = pipe.sink_of(&shape, CSV, Flow::Batch);
-        sink.start(&Attempt { is_checkpointed, ..attempt("job", 1, 0) }).unwrap();
+        sink.start(&Attempt { checkpoints: is_checkpointed.then(|| "state".into()), ..attempt("job", 1, 0) }).unwrap();
         assert!(sink.demand().has(Hidden::Order.name()));
         let mut writers = [0, 1].map(|index| sink.open(Worker { index, count: 2 }).unwrap());
         for (worker, n) in [(1, 1), (0, 0), (0, 2), (1, 3)] {

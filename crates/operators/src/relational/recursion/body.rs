@@ -100,8 +100,7 @@ impl Body {
             let rows = match (&step.action, self.steps.iter().position(|inlet| *inlet == index)) {
                 (_, Some(inlet)) => inputs[inlet].clone(),
                 _ if step.ports.is_empty() => {
-                    let wanted = Demand::visible(&self.inlets[0]);
-                    let own = |rows: &RecordBatch| compact(&hidden::batch(rows.num_rows(), wanted.select(rows))?);
+                    let own = |rows: &RecordBatch| compact(&hidden::pick(rows, &self.inlets[0].fields)?);
                     return given[0].iter().map(own).collect();
                 }
                 (Action::Transform(transform), _) => apply(&**transform, &given)?,

@@ -61,7 +61,7 @@ impl ValidateWithSchema {
     /// The rows that do not match, each with what is wrong. Only those that can't be vouched for a column at a time are
     /// made into JSON.
     pub fn complaints(&self, batch: &RecordBatch) -> Result<Vec<(usize, String)>> {
-        let rows = super::in_field_order(&self.judged, batch)?;
+        let rows = hidden::pick(batch, &self.judged.fields)?;
         let doubtful = UInt32Array::from_iter_values((!&vouch::rows(&self.schema, &rows)).set_indices_u32());
         let complain = |(place, mut row): (&u32, Value)| {
             drop_nulls(&mut row);
