@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use penstock_io::write::{FileSink, WriteFormat, WriteOptions};
+use penstock_io::write::{WriteFormat, WriteOptions, file_sink};
 use penstock_operators::rowwise::ToChangelog;
 use penstock_plan::{Action, Collection, Plan, Result, Role};
 use penstock_yaml::Variables;
@@ -80,6 +80,6 @@ fn add_sink(plan: &mut Plan, saved: &Saved) -> Result<()> {
         keep_earlier: true,
         ..WriteOptions::new(saved.prefix.to_string_lossy(), WriteFormat::Json)
     };
-    let sink = FileSink::new(plan.shape(input), options, plan.flow())?;
-    plan.add(&name, place, Action::Sink(Box::new(sink)), vec![input]).map(drop)
+    let sink = file_sink(plan.shape(input), options, plan.flow())?;
+    plan.add(&name, place, Action::Sink(sink), vec![input]).map(drop)
 }

@@ -13,7 +13,7 @@ use clap::{Args, ValueEnum};
 use penstock_expr::Expr;
 use penstock_io::inline::Create;
 use penstock_io::read::ReadContext;
-use penstock_io::write::{FileSink, WriteFormat, WriteOptions};
+use penstock_io::write::{WriteFormat, WriteOptions, file_sink};
 use penstock_operators::rowwise::{MapToFields, ToChangelog};
 use penstock_plan::{Action, Collection, Error, Flow, Place, Plan, Result, Shape, Sink, Transform, hidden, types};
 use penstock_sql::{Naming, Query};
@@ -118,7 +118,7 @@ impl Statement {
             Format::Csv => WriteFormat::Csv { delimiter: ',', header: true, spreadsheet: false },
             Format::Json => WriteFormat::Json,
         };
-        Ok(Box::new(FileSink::new(shape, WriteOptions::new("-", format), job)?))
+        file_sink(shape, WriteOptions::new("-", format), job)
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_expr::Expr;
-use penstock_io::write::{FileSink, WriteFormat, WriteOptions};
+use penstock_io::write::{WriteFormat, WriteOptions, file_sink};
 use penstock_model::{Micros, Windowing};
 use penstock_operators::rowwise::{Flatten, MapToFields, ToChangelog};
 use penstock_operators::time::{AssignTimestamps, WindowInto};
@@ -135,9 +135,7 @@ impl<T: Row> Collection<T> {
     /// Writes the rows, with every option that YAML has.
     pub fn write(&self, options: WriteOptions) {
         self.pipeline.prints_rows.update(|prints| prints || options.path == "-");
-        self.pipeline.add_sink("Write", self.wire, move |input, flow| {
-            Ok(Box::new(FileSink::new(input, options.clone(), flow)?))
-        });
+        self.pipeline.add_sink("Write", self.wire, move |input, flow| file_sink(input, options.clone(), flow));
     }
 
     /// Writes CSV files whose names start with `path`, or standard output for `-`.

@@ -1,11 +1,10 @@
 //! Where encoded rows go.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use penstock_model::Window;
-use penstock_plan::{Attempt, Commit, Error, Result, Staged};
+use penstock_plan::{Error, Result};
 
 use super::container::Container;
 
@@ -21,66 +20,16 @@ pub(super) struct Address {
     pub slot: usize,
 }
 
-/// The part of a file sink that its workers share. The methods that [`penstock_plan::Sink`] has mean the same.
-pub(super) trait Destination: Send + Sync {
-    fn expect_checkpoints(&mut self) {}
-
-    fn start(&mut self, attempt: &Attempt) -> Result<()>;
-
-    /// Fails now if writing would fail later.
-    fn open(&self) -> Result<()>;
-
+/// What one worker's writer knows of its sink.
+pub(super) struct Destination {
+    /// The file at an address, begun if it is new.
+    pub container: Box<dyn Fn(Address) -> Result<SharedContainer>>,
     /// The number of shards that writers deal their chunks round, unless each has its own.
-    fn shard_count(&self) -> Option<usize> {
-        None
-    }
-
-    /// The file at `address`, begun if it is new.
-    fn container(&self, address: Address) -> Result<SharedContainer>;
-
-    fn seal(&self) -> Result<()>;
-
-    fn stage(&self) -> Result<Staged>;
-
-    fn check_staged(&self, _staged: &Staged) -> Result<()> {
-        Ok(())
-    }
-
-    fn commit(&self, commit: Commit<'_>) -> Result<()>;
-
-    fn sweep(&self, _kept: &[Staged]) -> Result<()> {
-        Ok(())
-    }
-
-    fn needs_one_host(&self) -> bool {
-        false
-    }
-
+    pub shard_count: Option<usize>,
     /// Whether it shows chunks in the order of their first rows.
-    fn sorts_chunks(&self) -> bool {
-        false
-    }
-
+    pub sorts_chunks: bool,
     /// Whether a chunk should be passed on at the end of each step.
-    fn shows_each_step(&self) -> bool {
-        false
-    }
-
-    fn replaces(&self, _file: &Path) -> bool {
-        false
-    }
-
-    fn first_file(&self) -> Option<PathBuf> {
-        None
-    }
-
-    fn added_file(&self) -> Option<PathBuf> {
-        None
-    }
-
-    fn is_immediate(&self) -> bool {
-        false
-    }
+    pub shows_each_step: bool,
 }
 
 /// Locks `mutex`, unless a worker panicked while it held it and may have left a file half written.

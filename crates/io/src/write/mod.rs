@@ -27,24 +27,20 @@ mod tests;
 mod windows;
 mod writer;
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use penstock_plan::{Attempt, Commit, Demand, Error, Flow, Hidden, Result, Shape, Sink, Staged, Use, Worker, Writer};
+use penstock_plan::{Error, Flow, Result, Shape, Sink};
 
 pub use avro::avro_schema;
 pub use conform::conform_all;
 pub(crate) use csv::Csv;
 pub use dated::DatePatterns;
 pub use declared::avro_columns;
-use destination::Destination;
 use format::Format;
 pub(crate) use lines::Lines;
 pub use parquet::{ROW_GROUP_BYTES, into_io, properties as parquet_properties};
 use shards::Shards;
 use standard_output::StandardOutput;
-use windows::WindowSource;
-use writer::FileWriter;
 
 /// How rows are spelled.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,7 +70,7 @@ pub enum WriteFormat {
     },
 }
 
-/// What a [`FileSink`] writes, and where.
+/// What a [`file_sink`] writes, and where.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WriteOptions {
     /// What each file's path or URL starts with, or `-` for standard output.
@@ -111,110 +107,16 @@ impl WriteOptions {
     }
 }
 
-/// A sink of files, or of standard output.
-pub struct FileSink {
-    description: String,
-    demand: Demand,
-    format: Arc<Format>,
-    windows: Option<WindowSource>,
-    destination: Arc<dyn Destination>,
-}
-
-impl FileSink {
-    /// Plans to write rows of `shape`, in a job that runs as `job` does. Nothing is created yet.
-    pub fn new(shape: &Shape, options: WriteOptions, job: Flow) -> Result<Self> {
-        check_path(&options.path)?;
-        let format = Arc::new(Format::new(&shape.fields, &options)?);
-        let (target, windows, destination): (_, _, Arc<dyn Destination>) = match options.path.as_str() {
-            "-" | "/dev/stdout" => {
-                let out = StandardOutput::new(Box::new(std::io::stdout()), format.clone(), shape, job);
-                ("standard output", None, Arc::new(out))
-            }
-            path => {
-                let shards = Shards::new(&options, format.clone(), job, shape.sorted)?;
-                let names_windows = job == Flow::Unbounded || options.window_names.is_some();
-                (path, WindowSource::of(shape).filter(|_| names_windows), Arc::new(shards))
-            }
-        };
-        let mut demand = Demand::visible(shape);
-        windows.iter().for_each(|windows| windows.add_to(&mut demand));
-        Ok(Self { description: format!("write {} to {target}", format.name()), demand, format, windows, destination })
-    }
-}
-
-fn check_path(path: &str) -> Result<()> {
-    if path.is_empty() {
+/// A sink of files, or of standard output, for rows of `shape` in a job that runs as `job` does. Nothing is created yet.
+pub fn file_sink(shape: &Shape, options: WriteOptions, job: Flow) -> Result<Box<dyn Sink>> {
+    if options.path.is_empty() {
         return Err(Error::pipeline("`path` is empty")
             .with_help("give what the files' names start with, or `-` for standard output")
             .about("path"));
     }
-    Ok(())
-}
-
-impl Sink for FileSink {
-    fn describe(&self) -> String {
-        self.description.clone()
-    }
-
-    fn demand(&self) -> Demand {
-        let mut demand = self.demand.clone();
-        if self.destination.sorts_chunks() {
-            demand.add(Hidden::Order.name(), Use::Carried);
-        }
-        demand
-    }
-
-    fn expect_checkpoints(&mut self) {
-        Arc::get_mut(&mut self.destination).into_iter().for_each(Destination::expect_checkpoints);
-    }
-
-    fn start(&mut self, attempt: &Attempt) -> Result<()> {
-        self.format.start(&attempt.job);
-        Arc::get_mut(&mut self.destination).ok_or_else(|| Error::internal("a sink was opened early"))?.start(attempt)
-    }
-
-    fn open(&self, worker: Worker) -> Result<Box<dyn Writer>> {
-        self.destination.open()?;
-        Ok(Box::new(FileWriter::new(self.format.clone(), self.windows, self.destination.clone(), worker)))
-    }
-
-    fn seal(&self) -> Result<()> {
-        self.destination.seal()
-    }
-
-    fn stage(&self) -> Result<Staged> {
-        self.destination.stage()
-    }
-
-    fn check_staged(&self, staged: &Staged) -> Result<()> {
-        self.destination.check_staged(staged)
-    }
-
-    fn commit(&self, commit: Commit<'_>) -> Result<()> {
-        self.destination.commit(commit)
-    }
-
-    fn sweep(&self, kept: &[Staged]) -> Result<()> {
-        self.destination.sweep(kept)
-    }
-
-    fn needs_one_host(&self) -> bool {
-        self.destination.needs_one_host()
-    }
-
-    fn replaces(&self, file: &Path) -> bool {
-        self.destination.replaces(file)
-    }
-
-    fn first_file(&self) -> Option<PathBuf> {
-        self.destination.first_file()
-    }
-
-    fn added_file(&self) -> Option<PathBuf> {
-        self.destination.added_file()
-    }
-
-    fn is_immediate(&self) -> bool {
-        self.destination.is_immediate()
-    }
+    let format = Arc::new(Format::new(&shape.fields, &options)?);
+    Ok(match options.path.as_str() {
+        "-" | "/dev/stdout" => Box::new(StandardOutput::new(Box::new(std::io::stdout()), format, shape, job)),
+        _ => Box::new(Shards::new(options, format, shape, job)?),
+    })
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use penstock_model::{Micros, time};
-use penstock_plan::{Attempt, Commit, Error, Flow, Result, Staged, stored};
+use penstock_plan::{Attempt, Commit, Demand, Error, Flow, Result, Shape, Sink, Staged, Worker, Writer, stored};
 use penstock_store::concurrently;
 
 use super::WriteOptions;
@@ -18,10 +18,16 @@ use super::format::Format;
 use super::naming::ShardNames;
 use super::staged::{Entries, Entry, Journal, Part, Rolled, changed, missing, unshared};
 use super::storage::{self, Owner, Purpose, Storage};
+use super::windows::WindowSource;
+use super::writer::FileWriter;
 
 pub(super) struct Shards {
-    state: Mutex<State>,
-    storage: Box<dyn Storage>,
+    /// As the pipeline gives it.
+    path: String,
+    demand: Demand,
+    windows: Option<WindowSource>,
+    state: Arc<Mutex<State>>,
+    storage: Arc<dyn Storage>,
     folder: String,
     names: ShardNames,
     format: Arc<Format>,
@@ -58,20 +64,27 @@ struct Sealed {
 }
 
 impl Shards {
-    pub fn new(options: &WriteOptions, format: Arc<Format>, job: Flow, sorted: bool) -> Result<Self> {
-        let (folder, names) = ShardNames::new(options)?;
+    pub fn new(options: WriteOptions, format: Arc<Format>, shape: &Shape, job: Flow) -> Result<Self> {
+        let (folder, names) = ShardNames::new(&options)?;
         // A checkpoint holds it, and a file that was staged here is never to be looked for at Google.
         let folder = penstock_store::resolve(&folder)?.into_owned();
-        let rolls = options.keep_earlier || options.window_names.is_some() || job == Flow::Unbounded;
+        let names_windows = job == Flow::Unbounded || options.window_names.is_some();
+        let (rolls, windows) =
+            (options.keep_earlier || names_windows, WindowSource::of(shape).filter(|_| names_windows));
+        let mut demand = Demand::visible(shape);
+        windows.iter().for_each(|windows| windows.add_to(&mut demand));
         Ok(Self {
-            state: Mutex::default(),
+            path: options.path,
+            demand,
+            windows,
+            state: Arc::default(),
             storage: storage::at(&folder, names.prefix(), None)?,
             folder,
             names,
             format,
             rolls,
             lazy: options.keep_earlier,
-            sorted: sorted && !rolls,
+            sorted: shape.sorted && !rolls,
             run: RandomState::new().hash_one(()) as u32,
         })
     }
@@ -82,6 +95,28 @@ impl Shards {
 
     fn layout(&self) -> String {
         format!("{} as {}", self.label(), self.format.signature())
+    }
+
+    /// Fails now if writing would fail later.
+    fn check_writable(&self) -> Result<()> {
+        self.storage.prepare()?;
+        let sample = if self.rolls { self.names.rolled(None, 0, self.run, 0, 1) } else { self.names.shard(0, 1) };
+        self.storage.check_name(&sample)
+    }
+
+    fn destination(&self) -> Destination {
+        let (state, storage, format) = (self.state.clone(), self.storage.clone(), self.format.clone());
+        let (purpose, label) = (if self.rolls { Purpose::Rolled } else { Purpose::Part }, self.label());
+        let container = Box::new(move |address| {
+            Ok(match lock(&state)?.open.entry(address) {
+                btree_map::Entry::Occupied(known) => known.get().clone(),
+                btree_map::Entry::Vacant(new) => {
+                    new.insert(Arc::new(Mutex::new(format.begin(storage.upload(purpose)?, label.clone())?))).clone()
+                }
+            })
+        });
+        let shard_count = self.names.count().filter(|_| !self.sorted);
+        Destination { container, shard_count, sorts_chunks: false, shows_each_step: false }
     }
 
     fn finish(&self, Sealed { slot, name, file }: &Sealed) -> Result<Entry> {
@@ -123,8 +158,17 @@ impl Shards {
     }
 }
 
-impl Destination for Shards {
+impl Sink for Shards {
+    fn describe(&self) -> String {
+        format!("write {} to {}", self.format.name(), self.path)
+    }
+
+    fn demand(&self) -> Demand {
+        self.demand.clone()
+    }
+
     fn start(&mut self, attempt: &Attempt) -> Result<()> {
+        self.format.start(&attempt.job);
         if attempt.is_checkpointed() {
             // Two sinks of a job may differ only in their suffixes.
             let label = format!("{}-{:08x}", attempt.job, crc32fast::hash(self.names.shard(0, 1).as_bytes()));
@@ -134,27 +178,11 @@ impl Destination for Shards {
         Ok(())
     }
 
-    fn open(&self) -> Result<()> {
-        if self.lazy {
-            return Ok(());
+    fn open(&self, worker: Worker) -> Result<Box<dyn Writer>> {
+        if !self.lazy {
+            self.check_writable()?;
         }
-        self.storage.prepare()?;
-        let sample = if self.rolls { self.names.rolled(None, 0, self.run, 0, 1) } else { self.names.shard(0, 1) };
-        self.storage.check_name(&sample)
-    }
-
-    fn shard_count(&self) -> Option<usize> {
-        self.names.count().filter(|_| !self.sorted)
-    }
-
-    fn container(&self, address: Address) -> Result<SharedContainer> {
-        Ok(match lock(&self.state)?.open.entry(address) {
-            btree_map::Entry::Occupied(known) => known.get().clone(),
-            btree_map::Entry::Vacant(new) => {
-                let upload = self.storage.upload(if self.rolls { Purpose::Rolled } else { Purpose::Part })?;
-                new.insert(Arc::new(Mutex::new(self.format.begin(upload, self.label())?))).clone()
-            }
-        })
+        Ok(Box::new(FileWriter::new(self.format.clone(), self.windows, self.destination(), worker)))
     }
 
     fn seal(&self) -> Result<()> {

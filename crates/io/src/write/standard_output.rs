@@ -4,30 +4,37 @@ use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use penstock_plan::{Attempt, Commit, Flow, Result, Shape, Staged};
+use penstock_plan::{Attempt, Commit, Demand, Flow, Hidden, Result, Shape, Sink, Staged, Use, Worker, Writer};
 use tempfile::{SpooledData, SpooledTempFile};
 
-use super::destination::{Address, Destination, Shared, SharedContainer, lock};
+use super::destination::{Destination, Shared, SharedContainer, lock};
 use super::format::Format;
 use super::storage::Upload;
+use super::writer::FileWriter;
 
 const NAME: &str = "standard output";
 /// Output that is held back moves to a temporary file when it grows past this.
 const SPOOLED_IN_MEMORY: usize = 8 << 20;
 
 pub(super) struct StandardOutput {
-    format: Arc<Format>,
+    demand: Demand,
     job: Flow,
     ordered: bool,
     sorted: bool,
     is_checkpointed: bool,
     /// All rows go to the first host, and the others print nothing, not even a header.
     prints: bool,
+    printer: Arc<Printer>,
+    sealed: Mutex<Vec<Spool>>,
+}
+
+/// What the writers share.
+struct Printer {
+    format: Arc<Format>,
     out: Shared<Box<dyn Write + Send>>,
     printed: Mutex<Option<SharedContainer>>,
-    /// What writers append to while rows are held back.
+    /// What they append to while rows are held back.
     spool: Mutex<Option<Spool>>,
-    sealed: Mutex<Vec<Spool>>,
 }
 
 struct Spool {
@@ -35,27 +42,7 @@ struct Spool {
     file: Shared<SpooledTempFile>,
 }
 
-impl StandardOutput {
-    pub fn new(out: Box<dyn Write + Send>, format: Arc<Format>, shape: &Shape, job: Flow) -> Self {
-        Self {
-            format,
-            job,
-            ordered: shape.ordered,
-            sorted: shape.sorted && job != Flow::Unbounded,
-            is_checkpointed: false,
-            prints: true,
-            out: Shared::new(out),
-            printed: Mutex::default(),
-            spool: Mutex::default(),
-            sealed: Mutex::default(),
-        }
-    }
-
-    /// Sorted rows wait even in a job that is immediate, though only until they are staged.
-    fn spools(&self) -> bool {
-        self.sorted || !self.is_immediate()
-    }
-
+impl Printer {
     fn printed(&self) -> Result<SharedContainer> {
         Ok(match &mut *lock(&self.printed)? {
             Some(container) => container.clone(),
@@ -73,8 +60,40 @@ impl StandardOutput {
         Ok(Spool { container: Arc::new(Mutex::new(container)), file })
     }
 
+    fn spooled(&self) -> Result<SharedContainer> {
+        Ok(match &mut *lock(&self.spool)? {
+            Some(spool) => spool.container.clone(),
+            slot => slot.insert(self.begin_spool()?).container.clone(),
+        })
+    }
+}
+
+impl StandardOutput {
+    pub fn new(out: Box<dyn Write + Send>, format: Arc<Format>, shape: &Shape, job: Flow) -> Self {
+        let printer = Printer { format, out: Shared::new(out), printed: Mutex::default(), spool: Mutex::default() };
+        Self {
+            demand: Demand::visible(shape),
+            job,
+            ordered: shape.ordered,
+            sorted: shape.sorted && job != Flow::Unbounded,
+            is_checkpointed: false,
+            prints: true,
+            printer: Arc::new(printer),
+            sealed: Mutex::default(),
+        }
+    }
+
+    /// Sorted rows wait even in a job that is immediate, though only until they are staged.
+    fn spools(&self) -> bool {
+        self.sorted || !self.is_immediate()
+    }
+
+    fn sorts_chunks(&self) -> bool {
+        self.ordered && self.spools()
+    }
+
     fn show_sealed(&self) -> Result<()> {
-        let printed = self.printed()?;
+        let printed = self.printer.printed()?;
         for Spool { container, file } in lock(&self.sealed)?.drain(..) {
             let mut container = lock(&container)?;
             let spans = container.spans_in_order();
@@ -93,32 +112,39 @@ impl StandardOutput {
     }
 }
 
-impl Destination for StandardOutput {
+impl Sink for StandardOutput {
+    fn describe(&self) -> String {
+        format!("write {} to {NAME}", self.printer.format.name())
+    }
+
+    fn demand(&self) -> Demand {
+        let mut demand = self.demand.clone();
+        if self.sorts_chunks() {
+            demand.add(Hidden::Order.name(), Use::Carried);
+        }
+        demand
+    }
+
     fn expect_checkpoints(&mut self) {
         self.is_checkpointed = true;
     }
 
     fn start(&mut self, attempt: &Attempt) -> Result<()> {
+        self.printer.format.start(&attempt.job);
         (self.is_checkpointed, self.prints) = (attempt.is_checkpointed(), attempt.host.index == 0);
         Ok(())
     }
 
-    fn open(&self) -> Result<()> {
-        Ok(())
-    }
-
-    fn container(&self, _address: Address) -> Result<SharedContainer> {
-        if !self.spools() {
-            return self.printed();
-        }
-        Ok(match &mut *lock(&self.spool)? {
-            Some(spool) => spool.container.clone(),
-            slot => slot.insert(self.begin_spool()?).container.clone(),
-        })
+    fn open(&self, worker: Worker) -> Result<Box<dyn Writer>> {
+        let (printer, spools) = (self.printer.clone(), self.spools());
+        let container = Box::new(move |_| if spools { printer.spooled() } else { printer.printed() });
+        let destination =
+            Destination { container, shard_count: None, sorts_chunks: self.sorts_chunks(), shows_each_step: !spools };
+        Ok(Box::new(FileWriter::new(self.printer.format.clone(), None, destination, worker)))
     }
 
     fn seal(&self) -> Result<()> {
-        lock(&self.sealed)?.extend(lock(&self.spool)?.take());
+        lock(&self.sealed)?.extend(lock(&self.printer.spool)?.take());
         Ok(())
     }
 
@@ -134,19 +160,11 @@ impl Destination for StandardOutput {
             return Ok(());
         }
         self.show_sealed()?;
-        lock(&*self.printed()?)?.close()
+        lock(&*self.printer.printed()?)?.close()
     }
 
     fn needs_one_host(&self) -> bool {
         true
-    }
-
-    fn sorts_chunks(&self) -> bool {
-        self.ordered && self.spools()
-    }
-
-    fn shows_each_step(&self) -> bool {
-        !self.spools()
     }
 
     fn is_immediate(&self) -> bool {
@@ -158,7 +176,7 @@ impl Destination for StandardOutput {
 impl Drop for StandardOutput {
     fn drop(&mut self) {
         if self.is_open_ended()
-            && let Ok(Some(container)) = self.printed.get_mut()
+            && let Ok(Some(container)) = lock(&self.printer.printed).as_deref()
         {
             lock(container).and_then(|mut container| container.close()).ok();
         }

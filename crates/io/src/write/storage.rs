@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use penstock_plan::Result;
 
@@ -55,11 +56,11 @@ pub(super) fn hidden(prefix: &str) -> String {
 }
 
 /// The folder at a path or URL, for files whose names start with `prefix`.
-pub(super) fn at(folder: &str, prefix: &str, owner: Option<Owner>) -> Result<Box<dyn Storage>> {
+pub(super) fn at(folder: &str, prefix: &str, owner: Option<Owner>) -> Result<Arc<dyn Storage>> {
     let folder = &*penstock_store::resolve(folder)?;
     Ok(match penstock_store::is_url(folder) {
-        true => Box::new(RemoteFolder::new(folder, prefix, owner)?),
-        false => Box::new(LocalFolder::new(folder.into(), prefix, owner)),
+        true => Arc::new(RemoteFolder::new(folder, prefix, owner)?),
+        false => Arc::new(LocalFolder::new(folder.into(), prefix, owner)),
     })
 }
 

@@ -9,7 +9,7 @@ use std::fs;
 
 use ::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use arrow::array::RecordBatch;
-use penstock_plan::Host;
+use penstock_plan::{Attempt, Commit, Host, Staged, Worker};
 use penstock_values::{from_json_rows, to_json_rows};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -38,7 +38,7 @@ fn options(folder: &TempDir, format: WriteFormat) -> WriteOptions {
 }
 
 /// Has one worker for each batch write it, and flush.
-fn write_with(sink: &FileSink, batches: &[RecordBatch]) {
+fn write_with(sink: &dyn Sink, batches: &[RecordBatch]) {
     for (index, batch) in batches.iter().enumerate() {
         let mut writer = sink.open(Worker { index, count: batches.len() }).unwrap();
         if batch.num_rows() > 0 {
@@ -59,20 +59,20 @@ fn attempt(job: &str, epoch: u64, host: usize) -> Attempt {
     }
 }
 
-fn stage(sink: &FileSink) -> Staged {
+fn stage(sink: &dyn Sink) -> Staged {
     sink.seal().unwrap();
     sink.stage().unwrap()
 }
 
-fn commit(sink: &FileSink) {
+fn commit(sink: &dyn Sink) {
     sink.commit(Commit { number: 1, staged: &[stage(sink)] }).unwrap();
 }
 
 fn run(options: WriteOptions, batches: &[RecordBatch]) {
-    let mut sink = FileSink::new(&shape_of(&batches[0]), options, Flow::Batch).unwrap();
+    let mut sink = file_sink(&shape_of(&batches[0]), options, Flow::Batch).unwrap();
     sink.start(&Attempt { checkpoints: None, ..attempt("job", 1, 0) }).unwrap();
-    write_with(&sink, batches);
-    commit(&sink);
+    write_with(&*sink, batches);
+    commit(&*sink);
 }
 
 /// Everything in the folder, hidden or not.

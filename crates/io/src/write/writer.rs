@@ -20,12 +20,7 @@ pub(super) struct FileWriter {
 }
 
 impl FileWriter {
-    pub fn new(
-        format: Arc<Format>,
-        windows: Option<WindowSource>,
-        destination: Arc<dyn Destination>,
-        worker: Worker,
-    ) -> Self {
+    pub fn new(format: Arc<Format>, windows: Option<WindowSource>, destination: Destination, worker: Worker) -> Self {
         let appender =
             Appender { encoder: format.encoder(), held: BTreeMap::new(), destination, worker, order: None, chunks: 0 };
         Self { format, by_window: windows.map(ByWindow::new), appender }
@@ -45,7 +40,7 @@ impl FileWriter {
 impl Writer for FileWriter {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let visible = self.format.visible(batch)?;
-        if self.appender.destination.sorts_chunks() {
+        if self.appender.destination.sorts_chunks {
             let first = Hidden::Order.of(batch)?.as_primitive::<UInt64Type>().value(0);
             // Other workers' rows may belong between this batch and the next. Row groups that small would be useless.
             return self.appender.write_at(&visible, first, self.format.is_streamable());
@@ -56,7 +51,7 @@ impl Writer for FileWriter {
     }
 
     fn end_step(&mut self) -> Result<()> {
-        if self.appender.destination.shows_each_step() && self.format.is_streamable() {
+        if self.appender.destination.shows_each_step && self.format.is_streamable() {
             self.appender.append(None)
         } else {
             Ok(())
@@ -76,7 +71,7 @@ struct Appender {
     encoder: Box<dyn ChunkEncoder>,
     /// The files that it has appended to since its last flush.
     held: BTreeMap<Address, SharedContainer>,
-    destination: Arc<dyn Destination>,
+    destination: Destination,
     worker: Worker,
     /// The place in the input of the first row that the encoder holds, if the destination wants it.
     order: Option<u64>,
@@ -86,7 +81,7 @@ struct Appender {
 impl Appender {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         // The first rows are cut small and dealt round the shards, so that a small output fills them all too.
-        let empty_shards = self.destination.shard_count().unwrap_or(1).saturating_sub(self.held.len());
+        let empty_shards = self.destination.shard_count.unwrap_or(1).saturating_sub(self.held.len());
         let rows = batch.num_rows().div_ceil(empty_shards.max(1)).clamp(1, BATCH_ROWS);
         for start in (0..batch.num_rows()).step_by(rows) {
             self.encode(&batch.slice(start, rows.min(batch.num_rows() - start)), None)?;
@@ -113,12 +108,12 @@ impl Appender {
     fn append(&mut self, window: Option<Window>) -> Result<()> {
         let Some(chunk) = self.encoder.take()? else { return Ok(()) };
         let slot =
-            self.destination.shard_count().map_or(self.worker.index, |count| (self.worker.index + self.chunks) % count);
+            self.destination.shard_count.map_or(self.worker.index, |count| (self.worker.index + self.chunks) % count);
         self.chunks += 1;
         let address = Address { window, slot };
         let container = match self.held.entry(address) {
             Entry::Occupied(held) => held.into_mut(),
-            Entry::Vacant(new) => new.insert(self.destination.container(address)?),
+            Entry::Vacant(new) => new.insert((self.destination.container)(address)?),
         };
         lock(container)?.append(chunk, self.order.take().unwrap_or_default())
     }

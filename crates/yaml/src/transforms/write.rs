@@ -1,6 +1,6 @@
 //! Sinks that write files.
 
-use penstock_io::write::{DatePatterns, FileSink, WriteFormat, WriteOptions};
+use penstock_io::write::{DatePatterns, WriteFormat, WriteOptions, file_sink};
 use penstock_messages::format::avro_text;
 use penstock_plan::{Flow, Result, Shape, Sink};
 
@@ -75,7 +75,7 @@ fn sink(config: &Node, format: WriteFormat, shape: &Shape, flow: Flow) -> Result
         window_names: config.read("window_names", date_patterns)?.flatten(),
         schema: config.read("schema", |node| map_or_its_text(node)?.to_json().map(avro_text))?,
     };
-    Ok(Box::new(FileSink::new(shape, options, flow)?))
+    file_sink(shape, options, flow)
 }
 
 fn date_patterns(node: &Node) -> Result<Option<DatePatterns>> {

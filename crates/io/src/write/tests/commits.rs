@@ -2,8 +2,8 @@ use penstock_plan::{Action, ErrorKind, Plan};
 
 use super::*;
 
-fn sink(options: WriteOptions) -> FileSink {
-    FileSink::new(&shape_of(&numbers(0..1)), options, Flow::Batch).unwrap()
+fn sink(options: WriteOptions) -> Box<dyn Sink> {
+    file_sink(&shape_of(&numbers(0..1)), options, Flow::Batch).unwrap()
 }
 
 fn touch(folder: &TempDir, files: &[&str]) {
@@ -30,8 +30,8 @@ fn a_commit_replaces_the_earlier_shards_and_nothing_else() {
     touch(&folder, &others);
     touch(&folder, &["out-00000-of-00001", "out-00002-of-00003"]);
     let sink = sink(options(&folder, WriteFormat::Text));
-    write_with(&sink, &[numbers(7..8)]);
-    let staged = stage(&sink);
+    write_with(&*sink, &[numbers(7..8)]);
+    let staged = stage(&*sink);
     assert_eq!(contents(&folder), ["earlier"; 7]);
     for _ in 0..2 {
         sink.commit(Commit { number: 1, staged: std::slice::from_ref(&staged) }).unwrap();
@@ -61,8 +61,8 @@ fn a_job_that_does_not_commit_leaves_only_the_earlier_output() {
     let folder = TempDir::new().unwrap();
     touch(&folder, &["out-00000-of-00001"]);
     let sink = sink(options(&folder, CSV));
-    write_with(&sink, &[numbers(0..9)]);
-    stage(&sink);
+    write_with(&*sink, &[numbers(0..9)]);
+    stage(&*sink);
     drop(sink);
     assert_eq!((names(&folder).len(), contents(&folder)), (1, vec!["earlier".into()]));
 }
@@ -71,11 +71,11 @@ fn a_job_that_does_not_commit_leaves_only_the_earlier_output() {
 fn what_a_killed_run_left_is_removed_but_not_what_a_live_one_holds() {
     let folder = TempDir::new().unwrap();
     let live = sink(options(&folder, CSV));
-    write_with(&live, &[numbers(1..2)]);
+    write_with(&*live, &[numbers(1..2)]);
     fs::create_dir(folder.path().join(".out.unfinished-killed")).unwrap();
     touch(&folder, &[".out.unfinished-killed/.1", ".out.unfinished-killed/lock"]);
     run(options(&folder, CSV), &[numbers(2..3)]);
-    commit(&live);
+    commit(&*live);
     drop(live);
     assert_eq!((names(&folder).len(), contents(&folder)), (1, vec!["n\n1\n".into()]));
 }
@@ -116,7 +116,7 @@ fn two_sinks_that_would_replace_each_other_are_refused() {
         let mut plan = Plan::default();
         for suffix in suffixes {
             let sink = sink(WriteOptions { file_name_suffix: Some(suffix.into()), ..options(&folder, CSV) });
-            plan.add("Write", None, Action::Sink(Box::new(sink)), Vec::new()).unwrap();
+            plan.add("Write", None, Action::Sink(sink), Vec::new()).unwrap();
         }
         plan.optimize().map_err(|error| error.message().to_owned())
     };

@@ -47,9 +47,9 @@ fn json_and_text_give_each_row_a_line() {
 #[test]
 fn columns_are_written_in_the_order_of_the_shape_and_no_others() {
     let folder = TempDir::new().unwrap();
-    let sink = FileSink::new(&shape_of(&rows(json!([{"a": 0, "b": 0}]))), options(&folder, CSV), Flow::Batch).unwrap();
-    write_with(&sink, &[rows(json!([{"b": 2, "other": 3, "a": 1}]))]);
-    commit(&sink);
+    let sink = file_sink(&shape_of(&rows(json!([{"a": 0, "b": 0}]))), options(&folder, CSV), Flow::Batch).unwrap();
+    write_with(&*sink, &[rows(json!([{"b": 2, "other": 3, "a": 1}]))]);
+    commit(&*sink);
     assert_eq!(contents(&folder), ["a,b\n1,2\n"]);
 }
 
@@ -119,7 +119,7 @@ fn blocks_of_several_workers_make_one_avro_file_in_every_codec() {
 #[test]
 fn avro_refuses_a_name_that_it_would_have_to_change() {
     let shape = shape_of(&rows(json!([{"in": {"first name": "x"}}])));
-    let error = FileSink::new(&shape, options(&TempDir::new().unwrap(), AVRO), Flow::Batch).err().unwrap();
+    let error = file_sink(&shape, options(&TempDir::new().unwrap(), AVRO), Flow::Batch).err().unwrap();
     assert_eq!(error.message(), "`first name` can't be the name of an Avro field");
 }
 
@@ -143,7 +143,7 @@ fn what_cannot_be_written_is_refused_at_plan_time() {
         (WriteOptions { num_shards: Some(2), shard_name_template: Some(String::new()), ..csv() }, "the same name"),
         (WriteOptions { path: "a/".into(), shard_name_template: Some(String::new()), ..csv() }, "names a folder"),
     ] {
-        let error = FileSink::new(&shape, options, Flow::Batch).err().unwrap();
+        let error = file_sink(&shape, options, Flow::Batch).err().unwrap();
         assert!(error.to_string().contains(message), "{error}");
     }
     assert!(names(&folder).is_empty());

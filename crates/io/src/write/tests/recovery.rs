@@ -1,12 +1,12 @@
 use super::*;
 
-fn started(options: &WriteOptions, job: Flow, attempt: &Attempt) -> FileSink {
-    let mut sink = FileSink::new(&shape_of(&numbers(0..1)), options.clone(), job).unwrap();
+fn started(options: &WriteOptions, job: Flow, attempt: &Attempt) -> Box<dyn Sink> {
+    let mut sink = file_sink(&shape_of(&numbers(0..1)), options.clone(), job).unwrap();
     sink.start(attempt).unwrap();
     sink
 }
 
-fn staged_with(sink: &FileSink, batches: &[RecordBatch]) -> Staged {
+fn staged_with(sink: &dyn Sink, batches: &[RecordBatch]) -> Staged {
     write_with(sink, batches);
     stage(sink)
 }
@@ -33,10 +33,10 @@ fn the_parts_of_all_checkpoints_hosts_and_runs_become_numbered_shards_in_every_f
             let hosts = [0, 1].map(|host| started(&options, Flow::Batch, &attempt("job", epoch, host)));
             hosts[0].sweep(&staged).unwrap();
             for sink in hosts.iter().cycle().take(4) {
-                staged.push(staged_with(sink, &[numbers(next..next + 5)]));
+                staged.push(staged_with(&**sink, &[numbers(next..next + 5)]));
                 next += 5;
             }
-            staged_with(&hosts[0], &[numbers(-9..0)]);
+            staged_with(&*hosts[0], &[numbers(-9..0)]);
         }
         let last = started(&options, Flow::Batch, &attempt("job", 3, 0));
         last.commit(Commit { number: 4, staged: &staged }).unwrap();
@@ -54,13 +54,13 @@ fn sorted_rows_stay_in_order_on_any_number_of_shards() {
     let shape = Shape { sorted: true, ..shape_of(&numbers(0..1)) };
     for shards in [1, 2, 5] {
         let options = WriteOptions { num_shards: Some(shards), ..options(&folder, WriteFormat::Text) };
-        let sink = FileSink::new(&shape, options, Flow::Batch).unwrap();
+        let sink = file_sink(&shape, options, Flow::Batch).unwrap();
         for index in [2, 0, 1] {
             let mut writer = sink.open(Worker { index, count: 3 }).unwrap();
             writer.write(&numbers(index as i64 * 2..index as i64 * 2 + 2)).unwrap();
             writer.flush().unwrap();
         }
-        commit(&sink);
+        commit(&*sink);
         assert_eq!((contents(&folder).len(), contents(&folder).concat()), (shards, "0\n1\n2\n3\n4\n5\n".into()));
     }
 }
@@ -71,7 +71,7 @@ fn a_commit_that_is_done_again_shows_nothing_twice_and_removes_nothing_new() {
         let folder = TempDir::new().unwrap();
         let options = options(&folder, CSV);
         let first = started(&options, job, &attempt("job", 1, 0));
-        let staged = [0, 1].map(|_| staged_with(&first, &[numbers(0..1).slice(0, rows)]));
+        let staged = [0, 1].map(|_| staged_with(&*first, &[numbers(0..1).slice(0, rows)]));
         first.commit(Commit { number: 1, staged: &staged }).unwrap();
         drop(first);
         assert_eq!(contents(&folder).concat().matches('0').count(), 2 * rows);
@@ -89,7 +89,7 @@ fn a_commit_that_stopped_half_way_is_finished_as_it_was_planned() {
     ["out-00000-of-00003", "out-00001-of-00003"].iter().for_each(|name| fs::write(at(name), "earlier").unwrap());
     let options = options(&folder, WriteFormat::Text);
     let first = started(&options, Flow::Batch, &attempt("job", 1, 0));
-    let staged = [staged_with(&first, &[numbers(0..1), numbers(1..2)])];
+    let staged = [staged_with(&*first, &[numbers(0..1), numbers(1..2)])];
     // A folder can't be renamed over a file, so the second shard fails to take the place of this one.
     let second = staged::Entries::decode(&staged).unwrap().parts.remove(1).ticket;
     fs::write(at("out-00001-of-00002"), "earlier").unwrap();
@@ -112,13 +112,13 @@ fn a_sweep_removes_only_what_earlier_runs_of_the_same_sink_left() {
     let (csv, other) =
         (options(&folder, CSV), WriteOptions { file_name_suffix: Some(".b".into()), ..options(&folder, CSV) });
     for (options, job, epoch) in [(&csv, "job", 1), (&csv, "job", 3), (&csv, "other", 1), (&other, "job", 1)] {
-        staged_with(&started(options, Flow::Unbounded, &attempt(job, epoch, 0)), &[numbers(0..1)]);
+        staged_with(&*started(options, Flow::Unbounded, &attempt(job, epoch, 0)), &[numbers(0..1)]);
     }
     run(csv.clone(), &[numbers(0..1)]);
     assert_eq!(unfinished(&folder), 4);
     let sink = started(&csv, Flow::Unbounded, &attempt("job", 2, 0));
     sink.sweep(&[]).unwrap();
-    write_with(&sink, &[numbers(0..1)]);
+    write_with(&*sink, &[numbers(0..1)]);
     drop(sink);
     assert_eq!(unfinished(&folder), 3);
 }
@@ -128,7 +128,7 @@ fn staged_files_that_are_gone_or_no_longer_fit_are_named() {
     let folder = TempDir::new().unwrap();
     let csv = options(&folder, CSV);
     let first = started(&csv, Flow::Batch, &attempt("job", 1, 0));
-    let staged = [staged_with(&first, &[numbers(0..1)])];
+    let staged = [staged_with(&*first, &[numbers(0..1)])];
     let resume = |options| started(options, Flow::Batch, &attempt("job", 2, 0)).sweep(&staged).unwrap_err().to_string();
     let json = options(&folder, WriteFormat::Json);
     assert!(resume(&json).contains("out as CSV with `,` (n: integer); undo the change"), "{}", resume(&json));
@@ -140,7 +140,8 @@ fn staged_files_that_are_gone_or_no_longer_fit_are_named() {
 #[test]
 fn a_streams_last_files_are_published_where_they_were_staged_though_its_path_has_changed() {
     let (old, new) = (TempDir::new().unwrap(), TempDir::new().unwrap());
-    let staged = [staged_with(&started(&options(&old, CSV), Flow::Unbounded, &attempt("job", 1, 0)), &[numbers(0..1)])];
+    let staged =
+        [staged_with(&*started(&options(&old, CSV), Flow::Unbounded, &attempt("job", 1, 0)), &[numbers(0..1)])];
     let moved = started(&options(&new, CSV), Flow::Unbounded, &attempt("job", 2, 0));
     moved.commit(Commit { number: 1, staged: &staged }).unwrap();
     assert_eq!(contents(&old), ["n\n0\n"]);

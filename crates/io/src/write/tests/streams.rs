@@ -13,7 +13,7 @@ const ONLY: Worker = Worker { index: 0, count: 1 };
 fn each_commit_of_a_stream_adds_what_was_flushed_before_it_and_no_more() {
     let folder = TempDir::new().unwrap();
     let options = WriteOptions { num_shards: Some(1), ..options(&folder, CSV) };
-    let sink = FileSink::new(&shape_of(&numbers(0..1)), options, Flow::Unbounded).unwrap();
+    let sink = file_sink(&shape_of(&numbers(0..1)), options, Flow::Unbounded).unwrap();
     let [mut one, mut other] = [0, 1].map(|index| sink.open(Worker { index, count: 2 }).unwrap());
     one.write(&numbers(1..2)).unwrap();
     one.flush().unwrap();
@@ -24,7 +24,7 @@ fn each_commit_of_a_stream_adds_what_was_flushed_before_it_and_no_more() {
     sink.commit(Commit { number: 1, staged: &[sink.stage().unwrap()] }).unwrap();
     assert_eq!(contents(&folder), ["n\n1\n2\n"]);
     one.flush().unwrap();
-    sink.commit(Commit { number: 2, staged: &[stage(&sink)] }).unwrap();
+    sink.commit(Commit { number: 2, staged: &[stage(&*sink)] }).unwrap();
     assert_eq!(contents(&folder).iter().map(|text| text.lines().count()).collect::<Vec<_>>(), [3, 300_001]);
 }
 
@@ -33,14 +33,14 @@ fn a_streams_files_hold_one_window_each_and_name_its_bounds() {
     let folder = TempDir::new().unwrap();
     let mut shape = Shape { timed: true, ..shape_of(&numbers(0..1)) };
     shape.windowing.windows = WindowFn::fixed(MINUTE, 0);
-    let sink = FileSink::new(&shape, options(&folder, WriteFormat::Text), Flow::Unbounded).unwrap();
+    let sink = file_sink(&shape, options(&folder, WriteFormat::Text), Flow::Unbounded).unwrap();
     assert!(sink.demand().has(Hidden::Time.name()));
     let times = hidden::instants([61, 0, 119].map(|seconds| seconds * SECOND).into());
     write_with(
-        &sink,
+        &*sink,
         &[hidden::batch(3, [("n", numbers(0..3).column(0).clone()), (Hidden::Time.name(), times)]).unwrap()],
     );
-    commit(&sink);
+    commit(&*sink);
     drop(sink);
     assert_eq!(contents(&folder), ["1\n", "0\n2\n"]);
     let name = &names(&folder)[1];
@@ -82,15 +82,13 @@ impl Write for Pipe {
 }
 
 impl Pipe {
-    fn sink(&self, format: WriteFormat, job: Flow) -> FileSink {
+    fn sink(&self, format: WriteFormat, job: Flow) -> Box<dyn Sink> {
         self.sink_of(&shape_of(&numbers(0..1)), format, job)
     }
 
-    fn sink_of(&self, shape: &Shape, format: WriteFormat, job: Flow) -> FileSink {
-        let options = WriteOptions { path: "-".into(), ..options(&TempDir::new().unwrap(), format) };
-        let sink = FileSink::new(shape, options, job).unwrap();
-        let destination = Arc::new(StandardOutput::new(Box::new(self.clone()), sink.format.clone(), shape, job));
-        FileSink { destination, ..sink }
+    fn sink_of(&self, shape: &Shape, format: WriteFormat, job: Flow) -> Box<dyn Sink> {
+        let format = Format::new(&shape.fields, &WriteOptions::new("-", format)).unwrap();
+        Box::new(StandardOutput::new(Box::new(self.clone()), Arc::new(format), shape, job))
     }
 
     fn shown(&self) -> Vec<u8> {
@@ -102,8 +100,8 @@ impl Pipe {
 fn standard_output_shows_a_batch_once_at_its_commit_and_a_stream_at_each_step() {
     let pipe = Pipe::default();
     let sink = pipe.sink(CSV, Flow::Batch);
-    write_with(&sink, &[numbers(0..1), numbers(1..2)]);
-    let staged = stage(&sink);
+    write_with(&*sink, &[numbers(0..1), numbers(1..2)]);
+    let staged = stage(&*sink);
     assert_eq!(pipe.shown(), b"");
     (0..2).for_each(|_| sink.commit(Commit { number: 1, staged: std::slice::from_ref(&staged) }).unwrap());
     assert_eq!(pipe.shown(), b"n\n0\n1\n");
@@ -131,7 +129,7 @@ fn a_batch_is_printed_in_the_order_of_its_input_and_so_are_sorted_rows_under_che
             writers[worker].write(&hidden::batch(1, columns).unwrap()).unwrap();
         }
         writers.iter_mut().for_each(|writer| writer.flush().unwrap());
-        commit(&sink);
+        commit(&*sink);
         assert_eq!(pipe.shown(), b"n\n0\n1\n2\n3\n");
     }
 }
@@ -144,9 +142,9 @@ fn with_checkpoints_a_batch_is_printed_at_once_and_only_by_the_first_host() {
         sink.expect_checkpoints();
         assert!(sink.is_immediate() && sink.needs_one_host());
         sink.start(&attempt("job", 1, host)).unwrap();
-        write_with(&sink, &[numbers(0..1).slice(0, 1 - host)]);
+        write_with(&*sink, &[numbers(0..1).slice(0, 1 - host)]);
         assert_eq!(pipe.shown(), ["n\n0\n", ""][host].as_bytes());
-        stage(&sink);
+        stage(&*sink);
     }
     assert_eq!(pipe.shown(), b"n\n0\n");
 }
@@ -156,8 +154,8 @@ fn parquet_on_standard_output_is_one_whole_file_however_the_job_runs() {
     for job in [Flow::Batch, Flow::Stream, Flow::Unbounded] {
         let pipe = Pipe::default();
         let sink = pipe.sink(PARQUET, job);
-        write_with(&sink, &[numbers(0..2), numbers(2..5)]);
-        commit(&sink);
+        write_with(&*sink, &[numbers(0..2), numbers(2..5)]);
+        commit(&*sink);
         drop(sink);
         let footer =
             ::parquet::file::metadata::ParquetMetaDataReader::new().parse_and_finish(&bytes::Bytes::from(pipe.shown()));
