@@ -189,6 +189,36 @@ cases:
     steps: [{type: ReadFromCsv, config: {path: absent.csv}}, {type: Fliter}]
     refuse: [unknown transform type `Fliter`, "did you mean `Filter`?"]
 
+  - name: another engine's name for a step gets ours
+    steps: [*numbers, {type: GroupBy}]
+    refuse: ["did you mean `Combine`?"]
+
+  - name: a word in place of a map gets the map's keys
+    steps: [{type: ReadFromCsv, config: {path: a.csv, event_time: ts}}]
+    refuse: ["its keys are `field`, `max_delay`"]
+
+  - name: a count of a column that is not there is shown how to count rows
+    steps: [*numbers, {type: Combine, config: {group_by: [], combine: {rows: count}}}]
+    refuse: [no column `rows`, "`count(*)`"]
+
+  - name: a path that starts with a tilde makes no folder of that name
+    pipeline: {type: chain, transforms: [*numbers, {type: WriteToJson, config: {path: ~/out}}]}
+    refuse: [only a shell takes `~`]
+
+  - name: a misspelt variable that has a default is warned of
+    steps: [{type: Create, config: {elements: [{day: "{{ first | default('monday') }}"}]}}]
+    expect: [{day: monday}]
+    args: [-p, firs=2]
+    says: [has no variable `firs`]
+
+  - name: a template is not run as a plain pipeline
+    text: "template: {parameters: [{name: n}]}\npipeline: {type: Create, config: {elements: [1]}}"
+    refuse: [is a template, penstock template run]
+
+  - name: an anchor under the key template makes no template
+    text: "template: &rows {elements: [1]}\npipeline: {type: chain, transforms: [{type: Create, config: *rows}, {type: WriteToJson, config: {path: '-'}}]}"
+    expect: [{element: 1}]
+
   - name: a misspelt config key gets the nearest one
     steps: [*numbers, {type: Filter, config: {kep: n > 1}}]
     refuse: [unknown key `kep` in the config of Filter, "did you mean `keep`?"]

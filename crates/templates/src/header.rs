@@ -77,6 +77,11 @@ pub fn read(origin: &str, text: &str, beside: impl FnOnce() -> Result<Option<Str
     Ok(Template { metadata, origin: origin.into(), text: text.into(), body, is_built_in: false })
 }
 
+/// Whether a file is a template with parameters, and not a pipeline that only keeps an anchor under that key.
+pub fn declares_parameters(text: &str) -> bool {
+    block(text).is_some_and(|range| text[range].contains("parameters"))
+}
+
 /// The `template:` line, and the indented lines after it.
 fn block(text: &str) -> Option<Range<usize>> {
     let mut lines =

@@ -16,9 +16,10 @@ mod tests;
 use std::collections::BTreeMap;
 
 pub use built_in::built_in;
+pub use header::declares_parameters;
 pub use launch::Launch;
 pub use metadata::{Kind, Metadata, Parameter};
-pub use passwords::mask_passwords;
+pub use passwords::{mask_passwords, without_query};
 use penstock_plan::Result;
 
 /// The text that is given for each parameter, by its name.

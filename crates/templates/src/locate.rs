@@ -6,7 +6,7 @@ use std::time::Duration;
 use penstock_plan::{Error, Result, nearest, root_cause};
 use penstock_store::{MAX_TEXT_BYTES, block_on, decode_text, read_text, read_text_if_present};
 
-use crate::{Template, built_in, header};
+use crate::{Template, built_in, header, without_query};
 
 const GOOGLES_BUCKET: &str = "dataflow-templates";
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -57,8 +57,7 @@ pub fn read(location: &str) -> Result<String> {
     if !is_web(location) {
         return read_text(location);
     }
-    // A signed URL's query is its secret.
-    let shown = location.split('?').next().unwrap_or(location);
+    let shown = without_query(location);
     let failed = |cause: &dyn std::fmt::Display| {
         Error::environment(format!("can't read {shown}: {cause}")).with_help("check the URL")
     };

@@ -1,4 +1,4 @@
-//! Finds the passwords that a pipeline's or a parameter's text spells out.
+//! Finds the secrets that a pipeline's text, a parameter or a URL spells out.
 
 use std::sync::LazyLock;
 
@@ -21,4 +21,9 @@ pub fn mask_passwords(text: &str) -> String {
         masked
     };
     text.split('\n').map(mask).collect::<Vec<_>>().join("\n")
+}
+
+/// A template's location as it may be shown and compared: a signed URL's query is its secret, and changes.
+pub fn without_query(location: &str) -> &str {
+    location.split_once('?').map_or(location, |(rest, _)| rest)
 }

@@ -25,7 +25,7 @@ fn point_at_subject(error: Error, node: &Node) -> Error {
     collect_scalars(node, &mut values, &mut keys);
     let scalars = || values.iter().chain(&keys);
     let whole = scalars().find(|(text, _)| *text == subject).map(|(_, place)| (*place).clone());
-    match whole.or_else(|| scalars().find_map(|(_, place)| find_word(place, subject))) {
+    match whole.or_else(|| scalars().find_map(|(_, place)| word_in(place, subject))) {
         Some(place) => error.at(place),
         None => error,
     }
@@ -46,10 +46,14 @@ fn collect_scalars<'a>(node: &'a Node, values: &mut Scalars<'a>, keys: &mut Scal
     }
 }
 
-fn find_word(place: &Place, word: &str) -> Option<Place> {
-    let text = place.text.get(place.span.clone())?;
+fn word_in(place: &Place, word: &str) -> Option<Place> {
+    let start = place.span.start + find_word(place.text.get(place.span.clone())?, word)?;
+    Some(Place { span: start..start + word.len(), ..place.clone() })
+}
+
+/// Where `word` first stands in `text` as a whole word.
+pub fn find_word(text: &str, word: &str) -> Option<usize> {
     let in_word = |character: char| character.is_alphanumeric() || character == '_';
     let stands_alone = |at: &usize| !text[..*at].ends_with(in_word) && !text[at + word.len()..].starts_with(in_word);
-    let start = place.span.start + text.match_indices(word).map(|(at, _)| at).find(stands_alone)?;
-    Some(Place { span: start..start + word.len(), ..place.clone() })
+    text.match_indices(word).map(|(at, _)| at).find(stands_alone)
 }

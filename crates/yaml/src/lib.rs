@@ -13,6 +13,7 @@ mod planner;
 mod providers;
 mod quoting;
 pub mod reference;
+mod rendered;
 mod scope;
 mod spec;
 mod suite;
@@ -28,9 +29,11 @@ use std::path::Path;
 use penstock_io::read::ReadContext;
 use penstock_plan::{Plan, Result};
 
+pub use parse::read;
+pub use rendered::Rendered;
 use spec::Body;
 pub use suite::Test;
-pub use template::{Rendered, Variables};
+pub use template::Variables;
 use transforms::{Build, standard_stream};
 
 /// A pipeline whose types and keys are valid. It can be planned any number of times.
@@ -71,6 +74,11 @@ impl Pipeline {
     /// Its YAML, from which another process can make the same pipeline.
     pub fn rendered(&self) -> &Rendered {
         &self.rendered
+    }
+
+    /// Refuses a type that only a test could do without. Unlike planning, it reads no input.
+    pub fn check_supported(&self) -> Result<()> {
+        self.root.check_supported()
     }
 
     /// Samples the inputs, and checks each step against what it reads. The plan is not yet optimised.

@@ -23,11 +23,7 @@ pub fn plan(root: &Spec, context: &ReadContext) -> Result<Plan> {
     if root.inputs.as_ref().is_some_and(|inputs| !inputs.is_empty()) {
         return Err(root.error("the pipeline as a whole has no `input`").with_help("start it with a `Read` step"));
     }
-    if let Some(Body::Unsupported(refusal)) =
-        root.all().into_iter().map(|spec| &spec.body).find(|body| matches!(body, Body::Unsupported(_)))
-    {
-        return Err(refusal.clone());
-    }
+    root.check_supported()?;
     let mut planner = Planner::new(context);
     let name = if matches!(root.body, Body::Group(_)) { "" } else { root.short_name() };
     planner.step(Site { spec: root, name }, Vec::new(), None)?;

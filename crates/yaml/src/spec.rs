@@ -110,6 +110,14 @@ impl Spec {
         std::iter::once(self).chain(inside.iter().flat_map(Self::all)).collect()
     }
 
+    /// Refuses the first type, here or inside, that can't run.
+    pub fn check_supported(&self) -> Result<()> {
+        self.all().iter().try_for_each(|spec| match &spec.body {
+            Body::Unsupported(refusal) => Err(refusal.clone()),
+            _ => Ok(()),
+        })
+    }
+
     fn names_an_input(&self) -> bool {
         self.inputs.as_ref().is_some_and(|inputs| !inputs.is_empty())
     }

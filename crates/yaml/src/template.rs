@@ -1,18 +1,17 @@
-//! Renders a pipeline's Jinja, and remembers where each part of the result was written.
+//! Renders a pipeline's Jinja.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use minijinja::value::{Serde, ValueKind};
-use minijinja::{AutoEscape, Environment, ErrorKind, OutputSpan, OutputSpanKind, State, UndefinedBehavior, Value};
-use parking_lot::Mutex;
-use penstock_plan::{Error, Place, Result};
-use serde::{Deserialize, Serialize};
+use minijinja::{AutoEscape, Environment, ErrorKind, State, UndefinedBehavior, Value};
+use penstock_plan::log::say;
+use penstock_plan::{Error, Result};
 
 use crate::datetime::{self, Moment};
 use crate::parse::MAX_DEPTH;
+use crate::rendered::{Files, Rendered};
 use crate::tree::Node;
 use crate::{parameters, verbatim};
 
@@ -28,90 +27,18 @@ pub struct Variables {
     pub text: BTreeMap<String, String>,
 }
 
-/// The text of each file that was rendered, by the name that it was asked for.
-#[derive(Default)]
-struct Files(Mutex<HashMap<String, Arc<str>>>);
-
-impl Files {
-    /// Keeps a file's text, and gives the part that Jinja reads.
-    fn add(&self, name: &str, text: &str) -> String {
-        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        self.0.lock().insert(name.into(), text.into());
-        text[heading_length(text)..].into()
-    }
-
-    /// The place of the part of a file that Jinja read.
-    fn body(&self, name: &str) -> Place {
-        let text = self.0.lock().get(name).cloned().unwrap_or_default();
-        Place { file: name.into(), span: heading_length(&text)..text.len(), text }
-    }
-}
-
-/// The comment and blank lines at the top of a file, which Beam drops before rendering.
-fn heading_length(text: &str) -> usize {
-    text.split_inclusive('\n').take_while(|line| line.starts_with('#') || line.trim().is_empty()).map(str::len).sum()
-}
-
-fn within(body: &Place, span: Range<usize>) -> Place {
-    Place { span: body.span.start + span.start..body.span.start + span.end, ..body.clone() }
-}
-
-/// A pipeline's YAML, with its Jinja rendered. It can be sent to another process.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Rendered {
-    pub(crate) path: PathBuf,
-    pub(crate) text: String,
-    spans: Vec<Span>,
-    /// The text of each file that has a part in it, and where the part that Jinja read starts.
-    files: HashMap<Arc<str>, (Arc<str>, usize)>,
-}
-
-/// A stretch of the YAML that one stretch of one file gave.
-#[derive(Clone, Serialize, Deserialize)]
-struct Span {
-    start: usize,
-    file: Arc<str>,
-    source: Range<usize>,
-    is_raw: bool,
-}
-
-impl From<&OutputSpan> for Span {
-    fn from(span: &OutputSpan) -> Self {
-        let is_raw = span.kind() == OutputSpanKind::Raw;
-        Self { start: span.output_range().start, file: span.name().into(), source: span.source_range(), is_raw }
-    }
-}
-
-impl Rendered {
-    /// Where a stretch of the YAML was written: in the template, or in a file that it includes.
-    pub(crate) fn locate(&self, range: Range<usize>) -> Place {
-        let span_at = |at| self.spans[..self.spans.partition_point(|span| span.start <= at)].last();
-        let (Some(first), Some(last)) = (span_at(range.start), span_at(range.end.saturating_sub(1).max(range.start)))
-        else {
-            return self.place(&self.path.display().to_string().into(), 0..0);
-        };
-        let in_source = |span: &Span, at: usize| {
-            let start = span.source.start + at.saturating_sub(span.start);
-            if span.is_raw { start..start } else { span.source.clone() }
-        };
-        let start = in_source(first, range.start).start;
-        let end = if first.file == last.file { in_source(last, range.end).end } else { start };
-        self.place(&first.file, start..end.max(start))
-    }
-
-    fn place(&self, file: &Arc<str>, span: Range<usize>) -> Place {
-        let (text, start) = self.files.get(file).cloned().unwrap_or_default();
-        Place { file: file.clone(), text, span: start + span.start..start + span.end }
-    }
-}
-
 /// Renders `text`, which was read from `path`.
 pub fn render(path: &Path, text: &str, variables: &Variables) -> Result<Rendered> {
     let files = Arc::new(Files::default());
     let environment = environment(path, variables.text.values().cloned().collect(), verbatim::protect, files.clone());
     let json = variables.json.iter().map(|(key, value)| (key.clone(), Value::from(Serde(value))));
     let texts = variables.text.iter().map(|(key, text)| (key.clone(), Value::from(text.clone())));
-    render_in(&environment, &files, path, text, Value::from_pairs(json.chain(texts)))
+    let rendered = render_in(&environment, &files, path, text, Value::from_pairs(json.chain(texts)))?;
+    // Misspelt, a variable that has a default would go unnoticed.
+    for name in variables.text.keys().filter(|name| !files.mention(name)) {
+        say(format_args!("warning: {} has no variable `{name}`, so its value is not used", path.display()));
+    }
+    Ok(rendered)
 }
 
 /// Renders a template, in which all text that Jinja prints is marked as a parameter's, but for the very values that
@@ -188,9 +115,7 @@ fn render_in(environment: &Environment, files: &Files, path: &Path, text: &str, 
         .and_then(|template| template.render_with_spans(context))
         .and_then(|rendered| datetime::check_hidden(&rendered.0).map(|()| rendered))
         .map_err(|error| describe(&error, files))?;
-    let names: HashSet<&str> = spans.iter().map(OutputSpan::name).chain([name.as_str()]).collect();
-    let files = names.into_iter().map(|name| files.body(name)).map(|body| (body.file, (body.text, body.span.start)));
-    Ok(Rendered { path: path.into(), text, files: files.collect(), spans: spans.iter().map(Span::from).collect() })
+    Ok(Rendered::new(path, text, &spans, files))
 }
 
 /// Renders parts of a provider's body, with a step's config as the variables.
@@ -302,7 +227,7 @@ fn describe(mut error: &minijinja::Error, files: &Files) -> Error {
         kind => Error::pipeline(format!("in the template: {kind}: {detail}")),
     };
     match error.name().zip(error.range()) {
-        Some((name, span)) => described.at(within(&files.body(name), span)),
+        Some((name, span)) => described.at(files.within(name, span)),
         None => described,
     }
 }

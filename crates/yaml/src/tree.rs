@@ -176,7 +176,9 @@ impl Node {
 
     /// Refuses a map that has any key but `known`. `what` names the map.
     pub fn check_keys(&self, what: &str, known: &[&str]) -> Result<()> {
-        match self.map()?.iter().find(|entry| !known.contains(&&*entry.key)) {
+        let listed = || known.iter().map(|key| format!("`{key}`")).collect::<Vec<_>>().join(", ");
+        let entries = self.map().map_err(|error| error.with_help(format!("its keys are {}", listed())))?;
+        match entries.iter().find(|entry| !known.contains(&&*entry.key)) {
             Some(entry) => Err(entry.unknown(what, known)),
             None => Ok(()),
         }

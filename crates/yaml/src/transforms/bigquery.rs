@@ -140,7 +140,7 @@ fn read(config: &Node, context: &ReadContext, plan: &mut Plan, name: &str) -> Re
     Query::parse(&to_standard_sql(&query), written.place.clone(), Naming::Position)?.plan(
         plan,
         name,
-        &mut Tables { project, context, name },
+        &mut Tables { project, context, name, table: config.get("table") },
     )
 }
 
@@ -150,6 +150,8 @@ struct Tables<'a> {
     context: &'a ReadContext,
     /// That of the step whose query reads them.
     name: &'a str,
+    /// Its `table`, if the query was made from one.
+    table: Option<&'a Node>,
 }
 
 impl Catalog for Tables<'_> {
@@ -157,8 +159,9 @@ impl Catalog for Tables<'_> {
         if let Some(format) = &table.format {
             return Err(Error::pipeline(format!("`read_{format}` is for `penstock sql`")));
         }
+        let locate = |error| self.table.into_iter().fold(error, point_into);
         let table = TableName::parse(&table.name, self.project)?;
-        let source = Action::Source(table.source(self.project, self.context)?);
+        let source = Action::Source(table.source(self.project, self.context).map_err(locate)?);
         Ok(Collection { step: plan.add(&format!("{}/{table}", self.name), None, source, Vec::new())?, port: 0 })
     }
 

@@ -64,7 +64,10 @@ fn combiner(entry: &Entry, compiler: &Compiler, shape: &Shape) -> Result<Combine
     let function = function_node.text()?;
     let value = || match value_node {
         Some(value) => compiler.value(value),
-        None => shape.field(&entry.key).map_err(|error| error.at(entry.place.clone())).map(|field| Expr::column(field)),
+        None => match shape.field(&entry.key).map_err(|error| error.at(entry.place.clone())) {
+            Err(error) if function == "count" => Err(error.with_help("to count rows, write `count(*)`")),
+            found => found.map(|field| Expr::column(field)),
+        },
     };
     let custom = |value: Expr| {
         Ok(Combiner::script(compiler.combiner(function_node, config, &value)?, value, needed_by_top(function, config)))

@@ -32,6 +32,18 @@ pub(crate) const UNSUPPORTED_CONNECTORS: &str = "BigQueryCDC BigTable BigtableCD
 /// Beam's config keys that are refused by name on the types that don't list them.
 const UNSUPPORTED_KEYS: &[&str] = &["error_handling", "schema"];
 
+/// What other engines call a step, in lower case, and the type that does it here.
+const FOREIGN_NAMES: &[(&[&str], &str)] = &[
+    (&["aggregate", "count", "groupby", "groupbykey", "reduce", "sum"], "Combine"),
+    (&["map", "pardo", "project", "rename", "select"], "MapToFields"),
+    (&["distinct", "unique"], "Deduplicate"),
+    (&["flatmap", "unnest"], "Explode"),
+    (&["head", "limit"], "Top"),
+    (&["orderby"], "Sort"),
+    (&["union"], "Flatten"),
+    (&["where"], "Filter"),
+];
+
 /// One type of transform.
 pub struct TransformType {
     /// What a step gives as its `type`.
@@ -143,7 +155,9 @@ pub(crate) fn find(node: &Node) -> Result<&'static TransformType> {
         if is_unsupported(name) {
             return node.error(format!("the transform type `{name}` is not supported")).with_help(list);
         }
-        let hint = nearest(name, names()).map_or(list, |nearest| format!("did you mean `{nearest}`?"));
+        let own = FOREIGN_NAMES.iter().find(|(foreign, _)| foreign.contains(&name.to_lowercase().as_str()));
+        let meant = own.map(|(_, own)| *own).or_else(|| nearest(name, names()));
+        let hint = meant.map_or(list, |meant| format!("did you mean `{meant}`?"));
         node.error(format!("unknown transform type `{name}`")).with_help(hint)
     })
 }
@@ -242,7 +256,13 @@ fn path(config: &Node) -> Result<String> {
 
 /// The path or URL under `key`.
 fn location(config: &Node, key: &str) -> Result<String> {
-    public_text(config.require(key)?)
+    let node = config.require(key)?;
+    // A writer would make a folder named `~`, which is dangerous to remove.
+    if node.text()?.starts_with("~/") {
+        let error = node.error("only a shell takes `~` for the home folder");
+        return Err(error.with_help("write the whole path, or `./~/` for a folder of that name"));
+    }
+    public_text(node)
 }
 
 /// Text that plans and checkpoints show, and that so may name no secret.
