@@ -1,4 +1,4 @@
-//! How the commands that are clients of `penstock serve` reach it, and print what it says.
+//! How the commands that are clients of `penstock serve` reach it, and read what it says.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,7 +11,6 @@ use penstock_server::{Code, Config};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 pub use reqwest::Method;
 use serde_json::Value;
-use unicode_width::UnicodeWidthStr;
 
 /// Where `penstock serve` listens unless it is told.
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7600";
@@ -58,7 +57,8 @@ impl ClientArguments {
         };
         let token = variable(TOKEN_VARIABLE).or_else(kept).ok_or_else(|| {
             Error::pipeline(format!("the service needs a token, and {TOKEN_VARIABLE} has none")).with_help(
-                "set it to the one in the link that `penstock serve` prints, or to one from `penstock token`",
+                "start `penstock serve` in this folder; or set it to the token in the link that the service printed, \
+                 or to one from `penstock token create`",
             )
         })?;
         let project = self.named_project().unwrap_or("default".into());
@@ -148,14 +148,14 @@ impl Client {
 
     /// The items under `key` on the pages of a list, up to `limit` of them.
     pub fn list(&self, path: &str, key: &str, limit: usize) -> Result<Vec<Value>> {
-        let (mut items, mut token, joint) = (Vec::new(), String::new(), if path.contains('?') { '&' } else { '?' });
+        let (mut listed, mut token, joint) = (Vec::new(), String::new(), if path.contains('?') { '&' } else { '?' });
         loop {
-            let size = (limit - items.len()).min(1000);
+            let size = (limit - listed.len()).min(1000);
             let page = self.get(&format!("{path}{joint}pageSize={size}&pageToken={}", escape(&token)))?;
-            items.extend(page[key].as_array().into_iter().flatten().take(size).cloned());
+            listed.extend(items(&page[key]).iter().take(size).cloned());
             token = text(&page["nextPageToken"]);
-            if token.is_empty() || items.len() == limit {
-                return Ok(items);
+            if token.is_empty() || listed.len() == limit {
+                return Ok(listed);
             }
         }
     }
@@ -181,16 +181,7 @@ pub fn text(value: &Value) -> String {
     }
 }
 
-/// Lines with their cells in columns. The first row is the heading.
-pub fn columns(rows: &[Vec<String>]) -> String {
-    let width =
-        |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.width()).max().unwrap_or(0);
-    let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
-    let pad = |(cell, width): (&String, &usize)| format!("{}{}", harmless(cell), " ".repeat(width - cell.width() + 2));
-    rows.iter().map(|row| format!("{}\n", row.iter().zip(&widths).map(pad).collect::<String>().trim_end())).collect()
-}
-
-/// Another user's text, without the control characters that a terminal would obey.
-pub fn harmless(text: &str) -> String {
-    text.replace(|character: char| character.is_control() && !matches!(character, '\n' | '\t'), "\u{fffd}")
+/// The items of a list, or none if it is anything else.
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
 }

@@ -18,6 +18,7 @@ use crate::monitor::Monitor;
 use crate::program::Program;
 use crate::progress::Showing;
 use crate::saved::{self, Saved};
+use crate::template::refuse_as_pipeline;
 use crate::{Failure, hosted, summary};
 pub use cluster::prepare_host;
 
@@ -37,7 +38,9 @@ impl Execution {
     pub fn new(arguments: &PipelineArguments) -> Result<Self> {
         arguments.options.cloud.enter()?;
         let (started, variables) = (Instant::now(), arguments.variables.values());
-        let program = Program::Yaml(Box::new(Pipeline::load(&arguments.file, &variables)?));
+        let (name, text) = (arguments.file.to_string_lossy(), penstock_yaml::read(&arguments.file)?);
+        refuse_as_pipeline(&name, &text, "use `penstock template run`, `template check` or `template explain`")?;
+        let program = Program::Yaml(Box::new(Pipeline::from_text(&name, &text, &variables)?));
         Ok(Self {
             started,
             ..Self::of(program, arguments.options.clone(), saved::job_directory(&arguments.file, &variables))

@@ -144,6 +144,7 @@ fn carry_out(
             report(|| Report::Described(template.metadata().clone()));
             Ok(())
         }
+        Task::Read(work) => pipeline(&work).and_then(|it| it.check_supported()).map_err(Failure::before_start),
         Task::Check(work) => prepare(work)?.inspect().map(drop),
         Task::Discard(work) => prepare(work)?.discard(),
         Task::Run(work) => {
@@ -165,22 +166,26 @@ fn claim(work: &Work) -> io::Result<File> {
     Ok(folder)
 }
 
-fn execution(work: Work, cloud: CloudArguments) -> Result<Execution> {
+fn pipeline(work: &Work) -> Result<Pipeline> {
     work.secrets.iter().for_each(|secret| penstock_plan::conceal(secret, HIDDEN));
-    if let Some(secret) = work.cluster_secret {
-        penstock_cluster::hide_environment();
-        CLUSTER_SECRET.get_or_init(|| secret);
-    }
-    let mut text = work.parameters;
-    let pipeline = match &work.workload {
-        Workload::Template(name) => crate::template::pipeline(&Template::find(name)?.launch(&text)?)?,
+    let mut text = work.parameters.clone();
+    match &work.workload {
+        Workload::Template(name) => crate::template::pipeline(&Template::find(name)?.launch(&text)?),
         Workload::Yaml(yaml) => {
             let json = text.remove(TYPED_VARIABLES).map(|json| serde_json::from_str(&json)).transpose();
             let json =
                 json.map_err(|error| Error::pipeline(format!("`{TYPED_VARIABLES}` has to be a JSON object: {error}")))?;
-            Pipeline::from_text("pipeline.yaml", yaml, &Variables { json: json.unwrap_or_default(), text })?
+            Pipeline::from_text("pipeline.yaml", yaml, &Variables { json: json.unwrap_or_default(), text })
         }
-    };
+    }
+}
+
+fn execution(mut work: Work, cloud: CloudArguments) -> Result<Execution> {
+    if let Some(secret) = work.cluster_secret.take() {
+        penstock_cluster::hide_environment();
+        CLUSTER_SECRET.get_or_init(|| secret);
+    }
+    let pipeline = pipeline(&work)?;
     let options = RunOptions {
         workers: work.threads,
         streaming: work.is_streaming,

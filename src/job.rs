@@ -10,12 +10,14 @@ use penstock_plan::log::say;
 use penstock_plan::{Error, ErrorKind, Result};
 use serde_json::{Value, json};
 
-use crate::client::{Client, ClientArguments, Method, escape, text};
+use crate::client::{Client, ClientArguments, Method, escape, items, text};
+use crate::terminal::harmless;
 use crate::{Failure, hosted, print};
 use submit::SubmitArguments;
 
 const FIRST_POLL: Duration = Duration::from_millis(20);
 const SLOWEST_POLL: Duration = Duration::from_millis(500);
+const WHERE_TO_FIND: &str = "`penstock job list` names the jobs, and `penstock pipeline runs` those of a data pipeline";
 
 #[derive(Args)]
 pub struct JobArguments {
@@ -154,7 +156,7 @@ impl Jobs {
                 .with_help("give the id, or `--project`"));
         }
         let named = if active.is_empty() { self.list(Some(word), false, 1)? } else { active };
-        self.get(&text(&named.last().ok_or(unknown)?["id"]))
+        self.get(&text(&named.last().ok_or_else(|| unknown.with_help(WHERE_TO_FIND))?["id"]))
     }
 
     /// The job, once it has ended or else `is_ready`.
@@ -186,7 +188,7 @@ impl Jobs {
         loop {
             let path = format!("/api/jobs/{}/logs?{query}&pageSize=1000&after={after}", text(&job["id"]));
             let page = self.client.get(&path).map_err(Failure::while_running)?;
-            let lines = page["lines"].as_array().map_or(&[][..], Vec::as_slice);
+            let lines = items(&page["lines"]);
             print(&lines.iter().map(views::log_line).collect::<String>())?;
             match lines.last() {
                 Some(last) => after = last["number"].clone(),
@@ -197,9 +199,24 @@ impl Jobs {
     }
 }
 
+/// Waits until a job has ended, and says how.
+pub fn await_end(client: Client, id: &str) -> Result<()> {
+    report(&Jobs { client, project: None }.wait(id, |_| false)?)
+}
+
+/// Says what state a job that was launched is in, or fails if it came to nothing.
+fn report(job: &Value) -> Result<()> {
+    failure(job).map_or(Ok(()), Err)?;
+    if job["state"] == "CANCELLED" {
+        return Err(Error::new(ErrorKind::Interrupted, format!("the job {} was cancelled", text(&job["id"]))));
+    }
+    say(views::state(job));
+    Ok(())
+}
+
 /// Why a job failed, if it did.
 fn failure(job: &Value) -> Option<Error> {
-    let message = format!("the job {} failed: {}", text(&job["id"]), crate::client::harmless(job["error"].as_str()?));
+    let message = format!("the job {} failed: {}", text(&job["id"]), harmless(job["error"].as_str()?));
     // One that never had a graph was wrong from the start.
     let has_run = job["steps"].as_array().is_some_and(|steps| !steps.is_empty());
     Some(Error::new(if has_run { ErrorKind::Environment } else { ErrorKind::Pipeline }, message))

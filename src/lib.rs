@@ -21,6 +21,7 @@ mod sql;
 mod summary;
 mod table;
 mod template;
+mod terminal;
 mod testing;
 mod token;
 mod topic;
@@ -28,7 +29,6 @@ mod variables;
 mod worker;
 
 use std::ffi::OsString;
-use std::io::Write;
 use std::process::ExitCode;
 
 pub use embed::{Parameters, run, run_quietly};
@@ -95,8 +95,7 @@ fn carry_out(command: &Command) -> Result<(), Failure> {
 }
 
 fn print(text: &str) -> Result<(), Failure> {
-    let written = std::io::stdout().write_all(text.as_bytes());
-    written.map_err(|error| Failure::while_running(Error::io("write to standard output", &error)))
+    terminal::print(text).map_err(Failure::while_running)
 }
 
 /// An error, with the exit status that it earns.

@@ -8,7 +8,9 @@ use penstock_plan::log::say;
 use penstock_plan::{Error, Result};
 use serde_json::{Value, json};
 
-use crate::client::{Client, ClientArguments, Method, escape, harmless, text};
+use crate::client::{Client, ClientArguments, Method, escape, items, text};
+use crate::job::await_end;
+use crate::terminal::harmless;
 use crate::{Failure, print};
 use settings::{Settings, WorkloadArguments};
 
@@ -94,6 +96,9 @@ enum Action {
         /// Start a stream with no state, instead of from its last checkpoint
         #[arg(long)]
         fresh: bool,
+        /// Return only once the job has ended, with its exit status
+        #[arg(long)]
+        wait: bool,
     },
     /// Make a pipeline of a job, which becomes its first run
     Import {
@@ -188,9 +193,15 @@ type Answer = (Value, String);
 
 impl PipelineCommand {
     pub fn run(&self) -> Result<(), Failure> {
-        let answer = self.client.connect().and_then(|client| self.action.carry_out(&client));
-        let (json, words) = answer.map_err(Failure::while_running)?;
-        print(&if self.json { format!("{json:#}\n") } else { harmless(&words) })
+        let client = self.client.connect().map_err(Failure::while_running)?;
+        let (json, words) = self.action.carry_out(&client).map_err(Failure::while_running)?;
+        print(&if self.json { format!("{json:#}\n") } else { harmless(&words) })?;
+        match self.action {
+            Action::Run { wait: true, .. } => {
+                await_end(client, &text(&json["job"]["id"])).map_err(Failure::while_running)
+            }
+            _ => Ok(()),
+        }
     }
 }
 
@@ -210,7 +221,10 @@ impl Action {
                 if *dry_run {
                     told(preview, tables::preview)
                 } else {
-                    told(client.post(&all(client), &body)?, tables::standing)
+                    told(
+                        client.post(&all(client), &body).map_err(|error| unless_taken(error, client, id))?,
+                        tables::standing,
+                    )
                 }
             }
             Self::List { filter } => {
@@ -225,7 +239,7 @@ impl Action {
             Self::Delete(Named { id }) => {
                 (client.call(Method::DELETE, &path(client, id), None)?, format!("{id} is deleted.\n"))
             }
-            Self::Run { id, period, fresh } => {
+            Self::Run { id, period, fresh, .. } => {
                 told(post(id, "run", json!({"period": period, "fresh": fresh}))?, |json| {
                     text(&json["job"]["id"]) + "\n"
                 })
@@ -292,10 +306,19 @@ fn path(client: &Client, id: &str) -> String {
     format!("{}/{}", all(client), escape(id))
 }
 
+/// Google's words for an id that is taken name neither it nor the cure.
+fn unless_taken(error: Error, client: &Client, id: &str) -> Error {
+    match client.get(&path(client, id)) {
+        Ok(_) => Error::pipeline(format!("there is a pipeline named {id} already"))
+            .with_help("change it with `penstock pipeline edit`, or choose another id"),
+        Err(_) => error,
+    }
+}
+
 /// Refuses a pipeline whose launch would be refused. Google's API takes one, and fails only when it runs.
 fn preview(client: &Client, pipeline: &Value) -> Result<Value> {
     let preview = client.post(&format!("{}:preview", all(client)), pipeline)?;
-    for warning in tables::items(&preview["warnings"]) {
+    for warning in items(&preview["warnings"]) {
         say(format_args!("warning: {}", text(warning)));
     }
     preview["problem"].as_str().map(Error::pipeline).map_or(Ok(preview), Err)

@@ -1,14 +1,13 @@
 //! `--sample`: a plan whose sources stop early, and whose sinks only show what they get.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 use penstock_plan::log::say;
 use penstock_plan::{
-    Action, Attempt, Commit, Demand, Error, Hidden, Output, Plan, Port, Progress, Reader, Reading, Result, Role, Shape,
-    Sink, Source, Staged, Use, Worker, Writer, hidden,
+    Action, Attempt, Commit, Demand, Hidden, Output, Plan, Port, Progress, Reader, Reading, Result, Role, Shape, Sink,
+    Source, Staged, Use, Worker, Writer, hidden,
 };
 
 /// Rewrites a plan that is not yet optimised, for one worker to run.
@@ -141,7 +140,7 @@ impl Sink for Shown {
         }
         let plural = if lines.len() == 1 { "" } else { "s" };
         say(format_args!("{} would get {} row{plural}:", self.name, lines.len()));
-        std::io::stdout().write_all(lines.concat().as_bytes()).map_err(|error| Error::io("print the sample", &error))
+        crate::terminal::print(lines.concat())
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand, ValueEnum};
 use penstock_plan::{Error, Result};
-use penstock_templates::{Launch, Metadata, Parameter, Parameters, Template};
+use penstock_templates::{Launch, Metadata, Parameter, Parameters, Template, declares_parameters, without_query};
 use penstock_yaml::{Pipeline, Variables};
 use serde_json::Value;
 
@@ -13,7 +13,7 @@ use crate::arguments::{CloudArguments, RunOptions};
 use crate::execute::Execution;
 use crate::program::Program;
 use crate::variables::assignment;
-use crate::{Failure, print, saved};
+use crate::{Failure, client, print, saved};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -117,8 +117,11 @@ fn read_file(path: &Path) -> Result<Parameters> {
     let Some(Value::Object(members)) = parsed else {
         return Err(Error::pipeline(format!("the parameters in {name} are not a JSON or YAML map")));
     };
-    let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-    Ok(members.into_iter().filter(|(_, value)| !value.is_null()).map(|(key, value)| (key, text(value))).collect())
+    Ok(members
+        .into_iter()
+        .filter(|(_, value)| !value.is_null())
+        .map(|(key, value)| (key, client::text(&value)))
+        .collect())
 }
 
 impl TemplateCommand {
@@ -149,8 +152,7 @@ impl LaunchArguments {
         let template = Template::find(&self.name)?;
         let launch = template.launch(&self.parameters.values()?)?;
         let (pipeline, identity) = (pipeline(&launch)?, launch.identity);
-        // A signed URL's query changes, and is a secret.
-        let origin = template.origin().split('?').next().unwrap_or_default();
+        let origin = without_query(template.origin());
         let directory = saved::job_directory(Path::new(origin), &Variables { json: identity, ..Variables::default() });
         Ok(Execution::of(Program::Yaml(Box::new(pipeline)), self.options.clone(), directory))
     }
@@ -162,6 +164,14 @@ pub fn pipeline(Launch { file, text, values, trusted, .. }: &Launch) -> Result<P
         Some(trusted) => Pipeline::from_template(file, text, values, trusted),
         None => Pipeline::from_text(file, text, &Variables { json: values.clone(), ..Variables::default() }),
     }
+}
+
+/// Run as a plain pipeline, a template would lose its defaults, its checks, and the rule that a value stays text.
+pub fn refuse_as_pipeline(name: &str, text: &str, cure: &str) -> Result<()> {
+    if declares_parameters(text) {
+        return Err(Error::pipeline(format!("{name} is a template, since it declares parameters")).with_help(cure));
+    }
+    Ok(())
 }
 
 fn flow(metadata: &Metadata) -> &'static str {

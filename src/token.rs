@@ -4,7 +4,8 @@ use clap::{Args, Subcommand};
 use penstock_plan::Result;
 use serde_json::{Value, json};
 
-use crate::client::{ClientArguments, Method, columns, escape, text};
+use crate::client::{ClientArguments, Method, escape, items, text};
+use crate::terminal::table;
 
 #[derive(Args)]
 pub struct TokenArguments {
@@ -49,14 +50,13 @@ impl TokenArguments {
             TokenCommand::List => {
                 let grant = |grant: &Value| format!("{}={}", text(&grant["project"]), text(&grant["role"]));
                 let row = |token: &Value| {
-                    let grants: Vec<String> = token["grants"].as_array().into_iter().flatten().map(grant).collect();
-                    vec![text(&token["name"]), format!("{:.10}", text(&token["createTime"])), grants.join(",")]
+                    let grants: Vec<String> = items(&token["grants"]).iter().map(grant).collect();
+                    [text(&token["name"]), format!("{:.10}", text(&token["createTime"])), grants.join(",")]
                 };
-                let (heading, tokens) = (
-                    ["NAME", "CREATED", "ROLES"].map(String::from).into(),
-                    client.list("/api/tokens", "tokens", usize::MAX)?,
-                );
-                Ok(columns(&[heading].into_iter().chain(tokens.iter().map(row)).collect::<Vec<_>>()))
+                Ok(table(
+                    ["NAME", "CREATED", "ROLES"],
+                    client.list("/api/tokens", "tokens", usize::MAX)?.iter().map(row),
+                ))
             }
             TokenCommand::Delete { name } => {
                 client.call(Method::DELETE, &format!("/api/tokens/{}", escape(name)), None).map(|_| String::new())

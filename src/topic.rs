@@ -3,14 +3,15 @@
 mod publish;
 mod read;
 
-use std::io::Write;
+use std::collections::HashSet;
 
 use clap::{Args, Subcommand};
 use penstock_model::duration;
 use penstock_plan::{Error, Result};
 use serde_json::{Value, json};
 
-use crate::client::{Client, ClientArguments, Method, columns, escape, text};
+use crate::client::{Client, ClientArguments, Method, escape, items, text};
+use crate::terminal::{print, table};
 use publish::Publish;
 use read::{Format, Reader, tail};
 
@@ -134,23 +135,18 @@ fn path(client: &Client, kind: &str, given: &str) -> Result<String> {
     Ok(name(client, kind, given)?.split('/').fold("/v1".into(), |path, segment| format!("{path}/{}", escape(segment))))
 }
 
-fn print(bytes: &[u8]) -> Result<()> {
-    let mut out = std::io::stdout();
-    out.write_all(bytes).and_then(|()| out.flush()).map_err(|error| Error::io("write to standard output", &error))
-}
-
 pub fn run(arguments: &TopicArguments) -> Result<()> {
     let client = &arguments.service.connect()?;
     let create = |kind, given, settings| {
         let made = client.call(Method::PUT, &path(client, kind, given)?, Some(&settings))?;
-        print(format!("{}\n", text(&made["name"])).as_bytes())
+        print(text(&made["name"]) + "\n")
     };
     let delete = |kind, given| client.call(Method::DELETE, &path(client, kind, given)?, None).map(drop);
     match &arguments.command {
         TopicCommand::Create { topic, retention } => {
             create("topics", topic, json!({"messageRetentionDuration": length(*retention)}))
         }
-        TopicCommand::List => print(list(client)?.as_bytes()),
+        TopicCommand::List => print(list(client)?),
         TopicCommand::Delete { topic } => delete("topics", topic),
         TopicCommand::Subscribe(flags) => create("subscriptions", &flags.subscription, flags.settings(client)?),
         TopicCommand::Unsubscribe { subscription } => delete("subscriptions", subscription),
@@ -171,18 +167,16 @@ fn list(client: &Client) -> Result<String> {
         let name = text(name);
         name.strip_prefix(&own).and_then(|rest| rest.split_once('/')).map_or(name.clone(), |(_, id)| id.into())
     };
-    let [topics, subscriptions] =
-        ["topics", "subscriptions"].map(|key| all[key].as_array().map_or(&[][..], Vec::as_slice));
     let describe = |one: &Value| {
         let age = one["oldestUnackedSeconds"].as_f64().map(|seconds| format!("{seconds:.0}s")).unwrap_or_default();
-        vec![short(&one["topic"]), short(&one["name"]), text(&one["backlog"]), age]
+        [short(&one["topic"]), short(&one["name"]), text(&one["backlog"]), age]
     };
-    let mut rows: Vec<Vec<String>> = subscriptions.iter().map(describe).collect();
-    rows.extend(topics.iter().map(|topic| vec![short(topic)]));
-    rows.sort_by(|a, b| (&a[0], a.len() == 1, a).cmp(&(&b[0], b.len() == 1, b)));
-    rows.dedup_by(|row, before| row.len() == 1 && row[0] == before[0]);
-    rows.insert(0, ["topic", "subscription", "backlog", "oldest unacked"].map(String::from).into());
-    Ok(columns(&rows))
+    let mut rows: Vec<[String; 4]> = items(&all["subscriptions"]).iter().map(describe).collect();
+    let subscribed: HashSet<String> = rows.iter().map(|[topic, ..]| topic.clone()).collect();
+    let others = items(&all["topics"]).iter().map(short).filter(|topic| !subscribed.contains(topic));
+    rows.extend(others.map(|topic| [topic, String::new(), String::new(), String::new()]));
+    rows.sort();
+    Ok(table(["topic", "subscription", "backlog", "oldest unacked"], rows))
 }
 
 impl Subscribe {

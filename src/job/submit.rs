@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use penstock_plan::log::say;
-use penstock_plan::{Error, ErrorKind, Result};
+use penstock_plan::{Error, Result};
 use penstock_server::auth::check_id;
 use penstock_server::jobs::TYPED_VARIABLES;
+use penstock_templates::{declares_parameters, without_query};
 use serde_json::{Map, Value, json};
 
-use super::{Jobs, failure, views};
+use super::{Jobs, report};
 use crate::client::text;
 use crate::template::ParameterArguments;
 use crate::variables::assignment;
@@ -77,13 +77,7 @@ impl SubmitArguments {
             Some("QUEUED") => !is_update && since.elapsed() > QUEUE_PATIENCE,
             state => state != Some("PENDING"),
         };
-        let job = jobs.wait(id, |job| !self.wait && has_started(job))?;
-        failure(&job).map_or(Ok(()), Err)?;
-        if job["state"] == "CANCELLED" {
-            return Err(Error::new(ErrorKind::Interrupted, format!("the job {id} was cancelled")));
-        }
-        say(views::state(&job));
-        Ok(())
+        report(&jobs.wait(id, |job| !self.wait && has_started(job))?)
     }
 
     fn launch(&self, is_update: bool) -> Result<Value> {
@@ -96,7 +90,7 @@ impl SubmitArguments {
         // A pipe, such as /dev/stdin, is read here too.
         match (path.exists() && !path.is_dir()).then(|| penstock_store::read_text(&self.source)).transpose()? {
             // The service has to read a template itself, to learn its parameters.
-            Some(text) if text.lines().any(|line| line.starts_with("template:")) => {
+            Some(text) if declares_parameters(&text) => {
                 let whole = std::path::absolute(path)
                     .map_err(|error| Error::io(format_args!("find {}", self.source), &error))?;
                 launch["containerSpecGcsPath"] = whole.to_string_lossy().into();
@@ -131,7 +125,7 @@ impl SubmitArguments {
 
 /// Such as `word-count` for `Word_Count`, and `etl` for `jobs/etl.yaml`.
 fn default_name(source: &str) -> String {
-    let stem = Path::new(source.split('?').next().unwrap_or(source)).file_stem().unwrap_or_default().to_string_lossy();
+    let stem = Path::new(without_query(source)).file_stem().unwrap_or_default().to_string_lossy();
     stem.to_lowercase().replace(|character: char| !character.is_ascii_alphanumeric(), "-")
 }
 

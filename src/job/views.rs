@@ -3,7 +3,8 @@
 use indicatif::{HumanBytes, HumanCount};
 use serde_json::Value;
 
-use crate::client::{columns, harmless, text};
+use crate::client::{items, text};
+use crate::terminal::{self, harmless, table};
 
 /// To the second.
 fn time(value: &Value) -> String {
@@ -16,10 +17,6 @@ fn count(value: &Value) -> String {
 
 fn seconds(value: &Value) -> String {
     value.as_f64().map(|seconds| format!("{seconds:.2} s")).unwrap_or_default()
-}
-
-fn table<const WIDTH: usize>(heading: [&str; WIDTH], rows: impl Iterator<Item = [String; WIDTH]>) -> String {
-    columns(&[heading.map(String::from)].into_iter().chain(rows).map(Vec::from).collect::<Vec<_>>())
 }
 
 pub fn state(job: &Value) -> String {
@@ -45,7 +42,7 @@ pub fn describe(job: &Value) -> String {
     };
     let [read, written, rejected, late] =
         ["rowsRead", "rowsWritten", "rowsRejected", "rowsLate"].map(|key| count(&job[key]));
-    let workers: Vec<String> = job["workers"].as_array().into_iter().flatten().map(text).collect();
+    let workers: Vec<String> = items(&job["workers"]).iter().map(text).collect();
     let mut facts =
         Vec::from(["id", "name", "project", "location", "type", "state", "error"].map(|key| (key, text(&job[key]))));
     facts.extend([
@@ -64,8 +61,6 @@ pub fn describe(job: &Value) -> String {
         ("peak memory", HumanBytes(job["peakMemory"].as_u64().unwrap_or(0)).to_string()),
         ("freshness", seconds(&job["freshness"])),
     ]);
-    let facts: Vec<_> =
-        facts.into_iter().filter(|(_, fact)| !fact.is_empty()).map(|(key, fact)| vec![key.into(), fact]).collect();
     let row = |step: &Value| {
         let [given, gave, rejected, late] =
             ["rowsIn", "rowsOut", "rowsRejected", "rowsLate"].map(|key| count(&step[key]));
@@ -75,7 +70,7 @@ pub fn describe(job: &Value) -> String {
     let steps = steps.map(|steps| {
         table(["STEP", "IN", "OUT", "REJECTED", "LATE", "THREAD TIME", "WATERMARK"], steps.iter().map(row))
     });
-    [columns(&facts)].into_iter().chain(steps).collect::<Vec<_>>().join("\n")
+    [terminal::facts(facts)].into_iter().chain(steps).collect::<Vec<_>>().join("\n")
 }
 
 pub fn log_line(line: &Value) -> String {

@@ -7,7 +7,7 @@ use penstock_plan::{Error, Result};
 use serde_json::{Value, json};
 
 use crate::client::{Client, escape, text};
-use crate::template::ParameterArguments;
+use crate::template::{ParameterArguments, refuse_as_pipeline};
 use crate::variables::assignment;
 
 const CLASSIC: &str = "dataflowLaunchTemplateRequest";
@@ -92,7 +92,10 @@ impl WorkloadArguments {
             set(&mut launch, "yaml", "");
         }
         if let Some(path) = &self.yaml {
-            launch["yaml"] = penstock_store::read_text(&path.to_string_lossy())?.into();
+            let name = path.to_string_lossy();
+            let yaml = penstock_store::read_text(&name)?;
+            refuse_as_pipeline(&name, &yaml, "give it with `--template`")?;
+            launch["yaml"] = yaml.into();
         }
         if template.is_empty() && launch["yaml"].is_null() {
             return Err(Error::pipeline("the pipeline has nothing to run").with_help("give `--template` or `--yaml`"));

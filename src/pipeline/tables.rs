@@ -3,11 +3,8 @@
 use serde_json::Value;
 
 use super::settings::launch_of;
-use crate::client::{columns, text};
-
-pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
+use crate::client::{items, text};
+use crate::terminal;
 
 /// `STATE_ACTIVE` as `active`.
 fn word(name: &Value) -> String {
@@ -27,7 +24,7 @@ fn joined(texts: impl Iterator<Item = String>) -> String {
 }
 
 fn table<const N: usize>(heading: [&str; N], list: &Value, row: impl Fn(&Value) -> [String; N]) -> String {
-    columns(&std::iter::once(heading.map(String::from)).chain(items(list).map(row)).map(Vec::from).collect::<Vec<_>>())
+    terminal::table(heading, items(list).iter().map(row))
 }
 
 /// One line on a pipeline's state and its next run.
@@ -53,7 +50,7 @@ pub fn pipeline(pipeline: &Value) -> String {
         ("state", word(&pipeline["state"])),
         ("schedule", schedule(pipeline)),
         ("next run", text(&pipeline["scheduleInfo"]["nextJobTime"])),
-        ("waits for", joined(items(&pipeline["dependsOn"]).map(text))),
+        ("waits for", joined(items(&pipeline["dependsOn"]).iter().map(text))),
         ("retries", text(&pipeline["retryConfig"]["retryCount"])),
         ("retry delay", text(&pipeline["retryConfig"]["minBackoffDuration"])),
         ("objective", pairs(&pipeline["objectives"]).join(", ")),
@@ -61,22 +58,17 @@ pub fn pipeline(pipeline: &Value) -> String {
         ("jobs", text(&pipeline["jobCount"])),
         ("template", template),
     ];
-    let rows: Vec<Vec<String>> = facts
-        .into_iter()
-        .filter(|(_, value)| !value.is_empty())
-        .map(|(name, value)| vec![name.into(), value])
-        .collect();
     let parameters: String = pairs(&launch["parameters"])
         .iter()
         .map(|pair| format!("  {}\n", pair.trim_end().replace('\n', "\n    ")))
         .collect();
     let yaml = launch["yaml"].as_str().map(|yaml| format!("\n{}\n", yaml.trim_end()));
-    columns(&rows) + &parameters + &yaml.unwrap_or_default()
+    terminal::facts(facts) + &parameters + &yaml.unwrap_or_default()
 }
 
 pub fn pipelines(list: &Value) -> String {
     table(["ID", "TYPE", "STATE", "SCHEDULE", "NEXT RUN", "LAST RUN", "ALERTS"], list, |pipeline| {
-        let follows = pipeline.get("dependsOn").map(|ids| format!("after {}", joined(items(ids).map(text))));
+        let follows = pipeline.get("dependsOn").map(|ids| format!("after {}", joined(items(ids).iter().map(text))));
         [
             last_part(&pipeline["name"]),
             word(&pipeline["type"]),
@@ -84,7 +76,7 @@ pub fn pipelines(list: &Value) -> String {
             joined([schedule(pipeline)].into_iter().filter(|cron| !cron.is_empty()).chain(follows)),
             text(&pipeline["scheduleInfo"]["nextJobTime"]),
             word(&pipeline["runs"][0]["state"]),
-            joined(items(&pipeline["openAlerts"]).map(word)),
+            joined(items(&pipeline["openAlerts"]).iter().map(word)),
         ]
     })
 }
@@ -96,7 +88,7 @@ pub fn preview(preview: &Value) -> String {
             + "\n"
             + &parameters.map(|(name, value)| format!("  {name}={}\n", text(value))).collect::<String>()
     };
-    items(&preview["runs"]).map(run).collect()
+    items(&preview["runs"]).iter().map(run).collect()
 }
 
 pub fn runs(list: &Value) -> String {
@@ -116,7 +108,7 @@ pub fn runs(list: &Value) -> String {
 }
 
 pub fn backfill(answer: &Value) -> String {
-    let periods: Vec<String> = items(&answer["periods"]).map(text).collect();
+    let periods: Vec<String> = items(&answer["periods"]).iter().map(text).collect();
     let range = periods.first().zip(periods.last()).map(|(first, last)| format!(", from {first} through {last}"));
     let skipped = (answer["skipped"] != 0)
         .then(|| format!(" Skipped, as they have succeeded or are under way: {}.", answer["skipped"]));

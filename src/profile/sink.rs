@@ -59,7 +59,7 @@ impl Sink for ProfileSink {
             }
             Format::Html => report.to_html(),
         };
-        crate::print(&text).map_err(|failure| failure.error)
+        crate::terminal::print(text)
     }
 }
 

@@ -3,7 +3,7 @@
 use indicatif::HumanCount;
 use penstock_profile::{Bin, Column, Figure, Report};
 
-use crate::sql::grid::{printable, table};
+use crate::terminal::{framed, printable};
 
 const TOP_VALUES: usize = 3;
 /// Fewer are shown if they would take more characters than this.
@@ -33,7 +33,7 @@ pub fn draw(report: &Report) -> String {
 /// A table, unless it would have no rows.
 fn titled(header: &[&str], rows: &[Vec<String>], is_number: impl Fn(usize) -> bool) -> String {
     let header: Vec<String> = header.iter().map(ToString::to_string).collect();
-    if rows.is_empty() { String::new() } else { table(&header, rows.iter(), is_number) }
+    if rows.is_empty() { String::new() } else { framed(&header, rows.iter(), is_number) }
 }
 
 fn overview(column: &Column) -> Vec<String> {

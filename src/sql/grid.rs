@@ -9,12 +9,11 @@ use parking_lot::Mutex;
 use penstock_plan::{Commit, Demand, Error, Hidden, Result, Shape, Sink, Staged, Use, Worker, Writer, hidden};
 use penstock_values::Encoder;
 use serde::{Deserialize, Serialize};
-use unicode_width::UnicodeWidthStr;
+
+use crate::terminal::{framed, print, printable};
 
 /// The most rows that are drawn. The rest are counted.
 const MAX_ROWS: usize = 10_000;
-/// The widest that a column is padded to. A longer cell is shown whole, and juts out.
-const MAX_WIDTH: usize = 200;
 
 /// Some of the result.
 #[derive(Default, Serialize, Deserialize)]
@@ -56,38 +55,8 @@ impl Grid {
             ),
         };
         let is_number = |column: usize| self.shape.fields[column].data_type().is_numeric();
-        table(&header, all.rows.iter().map(|(_, cells)| cells), is_number) + &count + "\n"
+        framed(&header, all.rows.iter().map(|(_, cells)| cells), is_number) + &count + "\n"
     }
-}
-
-/// Draws cells in a frame, with the columns of numbers set to the right.
-pub fn table<'a>(
-    header: &'a [String],
-    rows: impl Iterator<Item = &'a Vec<String>> + Clone,
-    is_number: impl Fn(usize) -> bool,
-) -> String {
-    let widest = |column: usize| {
-        rows.clone().map(Vec::as_slice).chain([header]).map(|cells| cells[column].width()).max().unwrap_or(0)
-    };
-    let widths: Vec<usize> = (0..header.len()).map(|column| widest(column).min(MAX_WIDTH)).collect();
-    let line = |cells: &[String]| {
-        let padded = cells.iter().zip(&widths).enumerate().map(|(column, (cell, width))| {
-            let padding = " ".repeat(width.saturating_sub(cell.width()));
-            if is_number(column) { padding + cell } else { format!("{cell}{padding}") }
-        });
-        format!("│ {} │\n", padded.collect::<Vec<_>>().join(" │ "))
-    };
-    let rule = |[left, middle, right]: [&str; 3]| {
-        format!("{left}{}{right}\n", widths.iter().map(|width| "─".repeat(width + 2)).collect::<Vec<_>>().join(middle))
-    };
-    let (top, middle, bottom) = (rule(["┌", "┬", "┐"]), rule(["├", "┼", "┤"]), rule(["└", "┴", "┘"]));
-    format!("{top}{}{middle}{}{bottom}", line(header), rows.map(|cells| line(cells)).collect::<String>())
-}
-
-/// Text with nothing in it that would move a terminal's cursor.
-pub fn printable(text: &str) -> String {
-    let spell = |mark: char| if mark.is_control() { mark.escape_debug().to_string() } else { mark.into() };
-    text.chars().map(spell).collect()
 }
 
 impl Sink for Grid {
@@ -115,7 +84,7 @@ impl Sink for Grid {
         for part in commit.staged.iter().flat_map(|staged| &staged.0) {
             all.add(serde_json::from_str(part).map_err(|error| Error::internal(error.to_string()))?);
         }
-        crate::print(&self.draw(&all)).map_err(|failure| failure.error)
+        print(self.draw(&all))
     }
 }
 

@@ -1,7 +1,7 @@
 //! `penstock sql`: a query over files, tables and standard input, printed on standard output.
 
 pub mod files;
-pub mod grid;
+mod grid;
 
 use std::io::IsTerminal;
 use std::path::Path;
@@ -68,11 +68,26 @@ pub fn run(arguments: &SqlArguments) -> Result<(), Failure> {
     let is_for_people = std::io::stdout().is_terminal() && !arguments.options.streaming;
     let format = arguments.format.unwrap_or(if is_for_people { Format::Table } else { Format::Csv });
     let statement = Statement { query: arguments.query.clone(), format };
-    let is_explained = statement.parse().map_err(Failure::before_start)?.is_explained();
+    let parsed = statement.parse().map_err(|error| match Path::new(&statement.query).is_file() {
+        true => error.with_help("to run a file's query, write `penstock sql \"$(cat FILE)\"`"),
+        false => error,
+    });
+    let is_explained = parsed.map_err(Failure::before_start)?.is_explained();
     let identity = Variables { text: [(NAME.into(), arguments.query.clone())].into(), ..Variables::default() };
     let directory = saved::job_directory(Path::new("sql"), &identity);
     let execution = Execution::of(Program::Sql(statement), arguments.options.clone(), directory);
-    if is_explained { crate::print(&execution.plan()?.0.to_string()) } else { execution.run() }
+    let outcome = if is_explained { crate::print(&execution.plan()?.0.to_string()) } else { execution.run() };
+    outcome.map_err(|failure| Failure { error: in_terms_of_a_query(failure.error), ..failure })
+}
+
+/// A reader's error is worded for a pipeline, whose steps have names of their own and take `error_handling`.
+fn in_terms_of_a_query(error: Error) -> Error {
+    let repeated = error.message().split_once(": ").filter(|(step, rest)| rest.starts_with(&format!("{step}, ")));
+    let message = repeated.map_or(error.message(), |(_, rest)| rest).to_owned();
+    let help = error.help().filter(|help| help.contains("`error_handling`")).map(|help| {
+        format!("{help}. Only a pipeline has that key; `penstock profile` saves every bad record of a file")
+    });
+    help.into_iter().fold(error.with_message(message), Error::with_help)
 }
 
 impl Statement {

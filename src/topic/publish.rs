@@ -7,8 +7,9 @@ use clap::Args;
 use penstock_plan::{Error, ErrorKind, Result};
 use serde_json::{Map, Value, json};
 
-use super::{REQUEST_MESSAGES, path, print};
-use crate::client::{Client, text};
+use super::{REQUEST_MESSAGES, path};
+use crate::client::{Client, items, text};
+use crate::terminal::print;
 use crate::variables::assignment;
 
 /// Pub/Sub's limit on a request.
@@ -90,8 +91,8 @@ impl Batch<'_> {
         }
         self.bytes = 0;
         let sent = self.client.post(&self.path, &json!({"messages": std::mem::take(&mut self.messages)}))?;
-        let ids: String = sent["messageIds"].as_array().into_iter().flatten().map(|id| text(id) + "\n").collect();
+        let ids: String = items(&sent["messageIds"]).iter().map(|id| text(id) + "\n").collect();
         // Nobody reading the ids is no reason to leave the rest unpublished.
-        print(ids.as_bytes()).or_else(|error| if error.kind() == ErrorKind::ClosedPipe { Ok(()) } else { Err(error) })
+        print(ids).or_else(|error| if error.kind() == ErrorKind::ClosedPipe { Ok(()) } else { Err(error) })
     }
 }

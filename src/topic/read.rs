@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::{REQUEST_MESSAGES, name, path, print};
-use crate::client::{Client, ClientArguments, Method, harmless, text};
+use super::{REQUEST_MESSAGES, name, path};
+use crate::client::{Client, ClientArguments, Method, items, text};
+use crate::terminal::{harmless, print};
 
 #[derive(Args)]
 pub struct Format {
@@ -62,7 +63,7 @@ impl Reader<'_> {
         let request = json!({"maxMessages": most.min(REQUEST_MESSAGES), "returnImmediately": !wait});
         let pulled = self.client.post(&format!("{}:pull", self.path), &request)?;
         let (mut lines, mut ids) = (Vec::new(), Vec::new());
-        for received in pulled["receivedMessages"].as_array().into_iter().flatten() {
+        for received in items(&pulled["receivedMessages"]) {
             lines.extend(match self.format.json {
                 true => received["message"].to_string().into_bytes(),
                 false => BASE64_STANDARD

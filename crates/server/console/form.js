@@ -259,7 +259,7 @@ export async function pipelineForm(place) {
     location.hash = pipelineAddress(saved.name);
   };
   const help =
-    "In a path or a table's name, `%Y %m %d %H %M %S` stand for the run's time, and `{-2h}` or `{+30m}` shifts it.";
+    "In a path or a table's name, `%Y %m %d %H %M %S` stand for the run's time, and `{-2h}` or `{-1d}` shifts it.";
   const placeholders = h("p", "soft small padded", prose(help));
   const fields = h(
     "div",

@@ -1,20 +1,21 @@
 //! `penstock serve`: jobs, data pipelines, topics and the console, on one port and one SQLite database.
 //!
-//! The service is a list of [`Part`]s around one [`Service`]. A part's handlers are plain blocking functions of a
-//! [`Call`](routes::Call), and its tables are in a `.sql` file that [`database`] lists.
+//! The service is a list of `Part`s around one `Service`. A part's handlers are plain blocking functions of a
+//! `Call`, and its tables are in a `.sql` file that `database` lists.
 
 mod alerts;
 pub mod auth;
+mod bodies;
 pub mod clock;
 mod console;
-pub mod database;
-pub mod error;
+mod database;
+mod error;
 pub mod jobs;
-pub mod monitoring;
+mod monitoring;
 mod names;
 mod paging;
 pub mod pipelines;
-pub mod routes;
+mod routes;
 mod serve;
 mod service;
 pub mod topics;
@@ -23,7 +24,8 @@ use std::sync::Arc;
 
 pub use error::{Code, Error, Result};
 pub use serve::serve;
-pub use service::{Config, Service, Tls};
+use service::Service;
+pub use service::{Config, Tls};
 
 /// Everything that the service is made of.
 const PARTS: &[Part] = &[
@@ -38,7 +40,7 @@ const PARTS: &[Part] = &[
 ];
 
 /// What one module adds to the service. Write `Part { routes, ..Part::NONE }`.
-pub struct Part {
+struct Part {
     /// Its rows of the table of routes.
     pub routes: fn() -> Vec<routes::Route>,
     /// Called once inside the Tokio runtime, before the first request, to spawn its background tasks.

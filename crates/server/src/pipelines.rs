@@ -10,6 +10,7 @@ mod definition;
 mod history;
 mod lifecycle;
 mod mask;
+mod metrics;
 mod objectives;
 mod placeholders;
 mod preview;
@@ -35,7 +36,7 @@ pub(crate) const PART: Part = Part {
         scheduler::start(service)
     },
     job_changed: lifecycle::job_changed,
-    metrics: objectives::metrics,
+    metrics: metrics::add,
 };
 
 /// How many pipelines there may be, archived ones among them.

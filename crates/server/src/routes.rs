@@ -1,13 +1,10 @@
 //! The one table of routes, with who may call each, and how a request reaches its handler.
 
 use std::collections::BTreeMap;
-use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
 
 use axum::Json;
-use axum::body::{Body, Bytes, HttpBody};
+use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, Method};
@@ -18,12 +15,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::auth::{self, Caller, Permission};
-use crate::{Code, Error, PARTS, Result, Service};
+use crate::{Code, Error, PARTS, Result, Service, bodies};
 
-/// The most bytes in a request's body.
-pub const MAX_BODY_BYTES: usize = 4 << 20;
-/// How long a body may take to arrive.
-const BODY_PATIENCE: Duration = Duration::from_secs(60);
 /// The most items on one page of a list.
 const MAX_PAGE_SIZE: usize = 1000;
 
@@ -72,13 +65,12 @@ pub struct Route {
     /// Who may call it.
     pub access: Access,
     handler: Handler,
-    show_error: fn(Error) -> Response,
 }
 
 impl Route {
-    /// A route whose errors are Google's JSON.
+    /// A route for any method.
     pub fn new(method: Method, path: impl Into<String>, access: Access, handler: Handler) -> Self {
-        Self { method, path: path.into(), access, handler, show_error: Error::into_response }
+        Self { method, path: path.into(), access, handler }
     }
 
     /// A `GET` route, which also answers `HEAD`.
@@ -89,12 +81,6 @@ impl Route {
     /// A `POST` route.
     pub fn post(path: impl Into<String>, access: Access, handler: Handler) -> Self {
         Self::new(Method::POST, path, access, handler)
-    }
-
-    /// Has its errors, a refused sign-in among them, shown in another way, such as a page.
-    #[must_use]
-    pub fn showing_errors(self, show_error: fn(Error) -> Response) -> Self {
-        Self { show_error, ..self }
     }
 
     /// The value of each `{name}`, if the path is this route's.
@@ -128,7 +114,7 @@ pub struct Call {
     pub caller: Caller,
     /// The request's headers.
     pub headers: HeaderMap,
-    /// Its body, of at most [`MAX_BODY_BYTES`].
+    /// Its whole body.
     pub body: Bytes,
     path: BTreeMap<String, String>,
     query: BTreeMap<String, String>,
@@ -175,22 +161,16 @@ pub fn reply(value: impl Serialize) -> Result<Response> {
 
 /// Answers any request by the table.
 pub(crate) async fn dispatch(State(service): State<Arc<Service>>, request: Request) -> Response {
-    let (request, mut body) = request.into_parts();
+    let (request, body) = request.into_parts();
     let method = if request.method == Method::HEAD { &Method::GET } else { &request.method };
     let mut routes = table().iter().filter(|route| route.method == *method);
     let mut response = match routes.find_map(|route| Some((route, route.capture(request.uri.path())?))) {
-        Some((route, path)) => answer(service, route, path, request, &mut body).await.unwrap_or_else(route.show_error),
+        Some((route, path)) => answer(service, route, path, request, body).await.into_response(),
         None => {
             let unknown = || Error::not_found(format!("there is no {} {}", request.method, request.uri.path()));
             auth::identify(&service, &request).err().unwrap_or_else(unknown).into_response()
         }
     };
-    if !body.is_end_stream() {
-        // A client that is still sending would see a broken connection, and never the refusal.
-        tokio::spawn(tokio::time::timeout(BODY_PATIENCE, async move {
-            while let Ok(Some(_)) = next_part(&mut body).await {}
-        }));
-    }
     for (name, value) in HEADERS {
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
     }
@@ -202,15 +182,13 @@ async fn answer(
     route: &'static Route,
     path: BTreeMap<String, String>,
     request: Parts,
-    body: &mut Body,
+    body: Body,
 ) -> Result<Response> {
     let caller = auth::admit(&service, &request, route.access, path.get("project").map_or("", String::as_str))?;
     ["project", "location"]
         .iter()
         .try_for_each(|kind| path.get(*kind).map_or(Ok(()), |id| auth::check_id(kind, id)))?;
-    let body = tokio::time::timeout(BODY_PATIENCE, read_whole(body))
-        .await
-        .map_err(|_| Error::invalid("the request's body took more than a minute to arrive"))??;
+    let body = bodies::read(body).await?;
     let query = url::form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
     let call = Call { service: service.clone(), caller, headers: request.headers, body, path, query };
     service.blocking(move |_| (route.handler)(&call)).await.inspect_err(|error| {
@@ -218,20 +196,4 @@ async fn answer(
             say(format_args!("{} {} failed: {error}", route.method, route.path));
         }
     })
-}
-
-/// One that states a length past the limit is refused before any of it has come.
-async fn read_whole(body: &mut Body) -> Result<Bytes> {
-    let mut whole = Vec::new();
-    while body.size_hint().lower().saturating_add(whole.len() as u64) <= MAX_BODY_BYTES as u64 {
-        let Some(part) = next_part(body).await? else { return Ok(whole.into()) };
-        whole.extend_from_slice(&part);
-    }
-    Err(Error::invalid(format!("Request payload size exceeds the limit: {MAX_BODY_BYTES} bytes")))
-}
-
-async fn next_part(body: &mut Body) -> Result<Option<Bytes>> {
-    let frame = poll_fn(|context| Pin::new(&mut *body).poll_frame(context)).await.transpose();
-    let frame = frame.map_err(|error| Error::invalid(format!("the request's body broke off: {error}")))?;
-    Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
 }

@@ -4,18 +4,21 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use axum::Router;
+use axum::middleware::map_request;
 use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use penstock_plan::log::say;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{Config, Error, PARTS, Result, Service, Tls, routes};
+use crate::{Config, Error, PARTS, Result, Service, Tls, bodies, routes};
 
 /// Runs the service until SIGINT or SIGTERM, at which its jobs stop at a checkpoint, to resume at its next start.
 pub fn serve(config: Config) -> Result<()> {
     penstock_cluster::hide_environment();
-    let (listener, address) =
-        bind(&config.listen).map_err(|error| Error::io(format_args!("listen on {}", config.listen), &error))?;
+    let (listener, address) = bind(&config.listen).map_err(|cause| {
+        let error = penstock_plan::Error::io(format_args!("listen on {}", config.listen), &cause);
+        error.with_help("see if a service is running already, or give another address in `--listen`")
+    })?;
     let service = Service::open(config, address)?;
     let runtime = tokio::runtime::Runtime::new().map_err(|error| Error::io("start the service's threads", &error))?;
     let ended = runtime.block_on(run(&service, listener));
@@ -34,7 +37,7 @@ async fn run(service: &Arc<Service>, listener: TcpListener) -> Result<()> {
     if tls.is_some() {
         serve_topics_locally(service).map_err(|error| Error::io("listen on loopback", &error))?;
     }
-    let router = router(service)?;
+    let router = router(service);
     PARTS.iter().try_for_each(|part| (part.start)(service))?;
     greet(service);
     // Jobs that are stopping still need their topics, so the port stays open until they have.
@@ -50,12 +53,12 @@ async fn run(service: &Arc<Service>, listener: TcpListener) -> Result<()> {
 }
 
 /// Routers that authorise their own calls are merged in here. All else goes by the table of routes.
-fn router(service: &Arc<Service>) -> Result<Router> {
-    Ok(Router::new().fallback(routes::dispatch).with_state(service.clone()).merge(crate::topics::router(service)))
+fn router(service: &Arc<Service>) -> Router {
+    Router::new().fallback(routes::dispatch).with_state(service.clone()).merge(crate::topics::router(service))
 }
 
 pub(crate) async fn listen(listener: TcpListener, tls: Option<RustlsConfig>, router: Router) -> std::io::Result<()> {
-    let server = axum_server::from_tcp(listener)?;
+    let (server, router) = (axum_server::from_tcp(listener)?, router.layer(map_request(bodies::hear_out)));
     match tls {
         Some(tls) => {
             server.acceptor(RustlsAcceptor::new(tls).acceptor(NoDelayAcceptor)).serve(router.into_make_service()).await

@@ -1,8 +1,11 @@
 //! The rules and quirks of Google's API, and the commands.
 
+use std::process::{Command, Stdio};
+
 use serde_json::{Value, json};
 
 use super::{PIPELINES, STEPS, batch, every, server_at, texts};
+use crate::sandbox::{Running, repository};
 use crate::service::{ADMIN, Server, chain};
 
 trials![
@@ -16,6 +19,8 @@ trials![
     placeholders_are_filled_only_in_paths_and_tables,
     a_job_is_imported_with_its_labels_and_run_again,
     the_commands_create_preview_and_edit_a_pipeline,
+    yaml_that_could_never_run_is_refused_before_it_is_scheduled,
+    getting_started_ends_with_an_alert_that_recovers,
 ];
 
 pub mod google {
@@ -155,7 +160,7 @@ fn quotas_hold_for_a_project_and_for_the_service() {
 fn a_viewer_sees_no_secret_and_an_invoker_can_only_run() {
     let server = server_at(NOW);
     server.create(&from_template("a", "Jdbc_to_BigQuery", json!({"password": "hunter22", "query": "SELECT 1"})));
-    server.create(&from_template("b", "gs://own/template", json!({"pin": "hunter22", "input": "gs://b/x"})));
+    server.create(&from_template("b", "gs://own/template", json!({"pin": "hunter22/+Q==", "input": "gs://b/x"})));
     let viewer = server.request(&server.token("shop", &["datapipelines.viewer"]), "GET", PIPELINES, &Value::Null).text;
     assert!(!viewer.contains("hunter22") && viewer.contains("SELECT 1") && viewer.contains("gs://b/x"), "{viewer}");
     assert_eq!(server.get(PIPELINES).text.matches("hunter22").count(), 2);
@@ -223,9 +228,10 @@ fn the_commands_create_preview_and_edit_a_pipeline() {
     call("pipeline show a").ends(2, &["pipelines/a was not found"]);
     call(&format!("{create} -p output=out --label team=data --duration-objective 5m")).succeeds();
     server.sandbox.write("p.yaml", chain(&STEPS));
-    call("pipeline edit a --yaml p.yaml -p out=x --schedule= --retries 2").succeeds();
+    call("pipeline edit a --yaml p.yaml -p out=x").ends(2, &["`need` is undefined"]);
+    call("pipeline edit a --yaml p.yaml -p need=y -p out=x --schedule= --retries 2").succeeds();
     let shown = server.get(&format!("{PIPELINES}/a")).ok();
-    let launch = json!({"parameters": {"out": "x"}, "environment": {"additionalUserLabels": {"team": "data"}}, "yaml": chain(&STEPS)});
+    let launch = json!({"parameters": {"need": "y", "out": "x"}, "environment": {"additionalUserLabels": {"team": "data"}}, "yaml": chain(&STEPS)});
     assert_eq!(shown["workload"], json!({"dataflowFlexTemplateRequest": {"launchParameter": launch}}));
     assert_eq!(
         [&shown["scheduleInfo"], &shown["objectives"], &shown["retryConfig"]],
@@ -233,4 +239,43 @@ fn the_commands_create_preview_and_edit_a_pipeline() {
     );
     assert!(call("pipeline list").succeeds().lines.iter().any(|line| line.starts_with("a   batch  active")));
     assert_eq!(call("pipeline delete a").succeeds().lines, ["a is deleted."]);
+}
+
+fn yaml_that_could_never_run_is_refused_before_it_is_scheduled() {
+    let server = server_at(NOW);
+    let create = |yaml: &str, input: &str| {
+        server.sandbox.write("p.yaml", yaml);
+        server.call(&["pipeline", "create", "a", "--yaml", "p.yaml", "-p", input])
+    };
+    let after_a_read = |step| chain(&["{type: ReadFromCsv, config: {path: '{{ input }}'}}", step]);
+    create(&after_a_read("{type: Fliter}"), "input=a.csv").ends(2, &["line 5", "did you mean `Filter`?"]);
+    create(&after_a_read("{type: WriteToSplunk}"), "input=a.csv").ends(2, &["not supported"]);
+    let valid = after_a_read("{type: LogForTesting}");
+    create(&valid, "inptu=a.csv").ends(2, &["`input` is undefined"]);
+    create(&format!("template: {{parameters: [{{name: input}}]}}\n{valid}"), "input=a.csv").ends(2, &["`--template`"]);
+    create(&valid, "input=%Y.csv").ends(0, &["`input` has no `/`"]);
+    create(&valid, "input=a.csv").ends(2, &["named a already", "pipeline edit"]);
+}
+
+fn getting_started_ends_with_an_alert_that_recovers() {
+    let server = server_at(NOW);
+    std::os::unix::fs::symlink(repository("examples"), server.sandbox.path("examples")).unwrap();
+    let blocks = |language: &str| -> Vec<&str> {
+        let fenced = include_str!("../../../docs/getting-started.md").split("```").skip(1).step_by(2);
+        fenced.filter_map(|block| block.strip_prefix(language)).collect()
+    };
+    server.sandbox.write("hourly.yaml", blocks("yaml")[0]);
+    let run = |options: &str, script: &str| {
+        let mut command = Command::new("bash");
+        command.args([options, &format!("penstock() {{ \"$0\" \"$@\"; }}\n{script}"), env!("CARGO_BIN_EXE_penstock")]);
+        command.envs([("PENSTOCK_URL", server.url.as_str()), ("PENSTOCK_TOKEN", ADMIN)]);
+        command.current_dir(server.sandbox.path("")).stdout(Stdio::piped()).stderr(Stdio::piped());
+        Running::start(&mut command).finish().succeeds().lines.join("\n")
+    };
+    let [look, batch, stream, _, fail, recover] = blocks("sh")[..] else { panic!("the page has other commands") };
+    assert!(run("-ec", look).contains("/search,4"));
+    assert!(run("-ec", &[stream, batch].concat()).contains("/cart,1,1024,2026-03-02T10:00:00Z"));
+    let alerts = run("-c", fail);
+    assert!(alerts.contains("run failed  open") && alerts.contains("logs/2026-03-02/09.csv"), "{alerts}");
+    assert!(run("-ec", recover).contains("recovered"));
 }

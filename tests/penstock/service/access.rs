@@ -167,12 +167,17 @@ fn requests_past_the_limits_get_googles_errors() {
     send(&format!("{{\"launchParameter\": {}", "[".repeat(100_000))).fails("INVALID_ARGUMENT", "recursion limit");
     send(&" ".repeat((4 << 20) + 1)).fails("INVALID_ARGUMENT", "exceeds the limit: 4194304");
     // Many clients send all of a body before they read the answer.
-    let mut socket = std::net::TcpStream::connect(server.url.trim_start_matches("http://")).unwrap();
-    let (size, mut answer) = (32 << 20, [0; 12]);
-    write!(socket, "POST {path} HTTP/1.1\r\nhost: here\r\nauthorization: {admin}\r\ncontent-length: {size}\r\n\r\n")
+    for path in [&path, "/v1/projects/shop/topics/events:publish"] {
+        let mut socket = std::net::TcpStream::connect(server.url.trim_start_matches("http://")).unwrap();
+        let (size, mut answer) = (64 << 20, [0; 12]);
+        write!(
+            socket,
+            "POST {path} HTTP/1.1\r\nhost: here\r\nauthorization: {admin}\r\ncontent-length: {size}\r\n\r\n"
+        )
         .unwrap();
-    socket.write_all(&vec![b' '; size]).and_then(|()| socket.read_exact(&mut answer)).unwrap();
-    assert_eq!(&answer, b"HTTP/1.1 400");
+        socket.write_all(&vec![b' '; size]).and_then(|()| socket.read_exact(&mut answer)).unwrap();
+        assert_eq!(&answer, b"HTTP/1.1 400");
+    }
     let launch = |name, more| server.try_submit(name, &[ONE_ROW], more);
     launch("../up", json!({})).fails("INVALID_ARGUMENT", "JobName invalid");
     launch("a", json!({"environment": {"numWorkers": "many"}})).fails("INVALID_ARGUMENT", "environment");

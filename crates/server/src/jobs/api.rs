@@ -8,10 +8,10 @@ use rusqlite::Connection;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::google::without_nulls;
 use super::{Job, LogQuery, Sample, Step, check_yaml, describe_template, require_trust};
 use crate::auth::Permission::{EditPipelines, LaunchJobs, ViewJobs};
 use crate::database::Json;
+use crate::paging::Page;
 use crate::routes::{Access, Call, Route, reply};
 use crate::{Error, Result, clock};
 
@@ -60,11 +60,9 @@ pub struct Selection<'a> {
 }
 
 impl Selection<'_> {
-    /// The page that the query asks for, newest first, and the token of the next.
-    pub fn page(&self, call: &Call) -> Result<(Vec<Job>, Option<String>)> {
-        let (name, size, before) =
-            (call.query("name"), call.page_size()?, call.parsed("pageToken")?.unwrap_or(i64::MAX));
-        let (state, search) = (call.query("state"), call.query("search"));
+    /// The page that the query asks for, newest first.
+    pub fn page(&self, call: &Call) -> Result<Page<Job>> {
+        let (name, state, search) = (call.query("name"), call.query("state"), call.query("search"));
         let projects = call.caller.projects(ViewJobs).filter(|_| self.project.is_none());
         let (index, ending) = match self.is_active {
             Some(true) => ("INDEXED BY jobs_active", "AND end_time IS NULL"),
@@ -85,20 +83,19 @@ impl Selection<'_> {
         let conditions: String =
             conditions.into_iter().filter(|(is_wanted, _)| *is_wanted).map(|(_, sql)| sql).collect();
         let rest = format!("{index} WHERE number < ?7 {conditions}{ending} ORDER BY number DESC LIMIT ?8");
-        let parameters = (self.project, self.location, name, Json(projects), state, search, before, size as i64 + 1);
-        let mut jobs = call.service.database.read(|database| Job::select(database, &rest, parameters))?;
-        let has_more = jobs.len() > size;
-        jobs.truncate(size);
-        let next = jobs.last().filter(|_| has_more).map(|last| last.number.to_string());
-        Ok((jobs, next))
+        let select = |before, limit| {
+            let parameters = (self.project, self.location, name, Json(projects), state, search, before, limit);
+            call.service.database.read(|database| Job::select(database, &rest, parameters))
+        };
+        Page::read(call, select, |job| job.number)
     }
 }
 
 fn list(call: &Call) -> Result<Response> {
     let project = call.query("project");
     project.map_or(Ok(()), |project| call.caller.require(ViewJobs, project))?;
-    let (jobs, next) = Selection { project, location: None, is_active: call.parsed("active")? }.page(call)?;
-    reply(without_nulls(json!({"jobs": jobs.iter().map(summary).collect::<Vec<_>>(), "nextPageToken": next})))
+    let page = Selection { project, location: None, is_active: call.parsed("active")? }.page(call)?;
+    page.reply("jobs", |job| Ok(summary(job)))
 }
 
 /// Ids are unique in the whole service, so these routes name no project.

@@ -153,9 +153,8 @@ fn list(call: &Call, location: Option<&str>) -> Result<Response> {
     let is_active =
         choice(call, "filter", &[(None, "ALL", 1), (Some(false), "TERMINATED", 2), (Some(true), "ACTIVE", 3)])?
             .flatten();
-    let (jobs, next) = Selection { project: Some(call.param("project")), location, is_active }.page(call)?;
-    let jobs: Vec<Value> = jobs.into_iter().map(|job| as_seen(call, job).to_google()).collect();
-    reply(without_nulls(json!({"jobs": jobs, "nextPageToken": next})))
+    let page = Selection { project: Some(call.param("project")), location, is_active }.page(call)?;
+    page.reply("jobs", |job| Ok(as_seen(call, job.clone()).to_google()))
 }
 
 fn as_seen(call: &Call, job: Job) -> Job {

@@ -65,11 +65,20 @@ pub fn check_yaml(
 
 /// The same for anything that can be launched.
 pub(super) fn check(service: &Service, project: &str, spec: Spec) -> Result<Vec<Diagnostic>> {
+    fault(service, Task::Check, Some(project), spec).map(Vec::from_iter)
+}
+
+/// Refuses YAML whose variables, types or keys are wrong. It opens none of its inputs, and runs none of its code.
+pub fn read_yaml(service: &Service, spec: Spec) -> Result<()> {
+    fault(service, Task::Read, None, spec)?.map_or(Ok(()), |fault| Err(Error::invalid(fault.to_string())))
+}
+
+fn fault(service: &Service, task: fn(Work) -> Task, project: Option<&str>, spec: Spec) -> Result<Option<Diagnostic>> {
     let secrets = spec.parameters.keys().filter(|name| Spec::sounds_secret(name)).cloned().collect();
     let work = Work::new(service, &Tuning::of(&spec.environment)?, &Stored { spec, secrets, folder: "check".into() });
-    match consult(service, Task::Check(work), Some(project))? {
-        Some(Report::Failed(fault)) => Ok(vec![fault]),
-        _ => Ok(Vec::new()),
+    match consult(service, task(work), project)? {
+        Some(Report::Failed(fault)) => Ok(Some(fault)),
+        _ => Ok(None),
     }
 }
 

@@ -35,8 +35,6 @@ pub struct Launch {
     pub is_update: bool,
     /// The data pipeline that it is a run of, under any name that no other has had. An update inherits it.
     pub pipeline: Option<String>,
-    /// Makes it idempotent: if a job was ever launched with this key, that job is given and no other is made.
-    pub key: Option<String>,
 }
 
 /// The fields of Google's three kinds of launch, and `yaml`, which is ours.
@@ -94,7 +92,6 @@ impl Launch {
             spec: Spec { workload, parameters, environment: environment.unwrap_or_default() },
             is_update: update.unwrap_or(false),
             pipeline: None,
-            key: None,
         })
     }
 
@@ -141,9 +138,6 @@ impl Checked {
     /// active job has its name, and when it refuses it has written nothing.
     pub fn enqueue(&self, service: &Service, transaction: &Transaction<'_>) -> Result<Job> {
         let launch = &self.launch;
-        if let Some(job) = Job::select(transaction, "WHERE launch_key = ?", [&launch.key])?.pop() {
-            return Ok(job);
-        }
         let replaced = self.replaced(transaction)?;
         let count = "SELECT count(*) FROM jobs INDEXED BY jobs_active WHERE end_time IS NULL";
         if transaction.first(count, [], |row| row.get::<_, i64>(0))? >= Some(MAX_ACTIVE) {
@@ -159,8 +153,8 @@ impl Checked {
             .map_or(Ok(id.clone()), |old| Stored::of(transaction, old).map(|stored| stored.folder))?;
         let pipeline = launch.pipeline.as_ref().or(old.and_then(|old| old.pipeline.as_ref()));
         transaction.run(
-            "INSERT INTO jobs (id, project, location, name, is_streaming, state, labels, pipeline, launch_key, \
-             create_time, state_time, replaces) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?10, ?11)",
+            "INSERT INTO jobs (id, project, location, name, is_streaming, state, labels, pipeline, \
+             create_time, state_time, replaces) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9, ?10)",
             (
                 &id,
                 &launch.project,
@@ -170,7 +164,6 @@ impl Checked {
                 State::Queued,
                 Json(&self.tuning.labels),
                 pipeline,
-                &launch.key,
                 now,
                 old.map(|old| &old.id),
             ),
@@ -231,6 +224,6 @@ impl Job {
         let (project, location, name) = (self.project.clone(), self.location.clone(), self.name.clone());
         let mut spec = Stored::of(database, self)?.spec;
         spec.environment.shift_remove(RUNTIME_BOUNDS);
-        Ok(Launch { project, location, name, spec, is_update: false, pipeline: None, key: None })
+        Ok(Launch { project, location, name, spec, is_update: false, pipeline: None })
     }
 }

@@ -40,6 +40,8 @@ pub enum Task {
     Probe,
     /// To read a template, and check these parameters against it if there are any.
     Describe(String, Option<BTreeMap<String, String>>),
+    /// To read a pipeline as far as its types and keys, for which its input need not exist.
+    Read(Work),
     /// To plan a job, and write nothing.
     Check(Work),
     /// To run a job, or resume it.

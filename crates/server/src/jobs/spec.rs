@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use penstock_templates::mask_passwords;
+use penstock_templates::{mask_passwords, without_query};
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -123,10 +123,7 @@ impl Job {
         }
         match &mut spec.workload {
             Workload::Yaml(text) => *text = mask_passwords(text),
-            // A signed URL's query is its secret.
-            Workload::Template(url) => {
-                url.truncate(url.find('?').filter(|_| url.starts_with("http")).unwrap_or(url.len()))
-            }
+            Workload::Template(url) => *url = without_query(url).into(),
         }
         Ok(spec)
     }

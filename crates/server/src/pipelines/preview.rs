@@ -30,6 +30,10 @@ pub fn preview(call: &Call) -> Result<Response> {
         .collect();
     let names_hours = serde_json::to_string(&pipeline.definition.workload)?.contains("%H");
     let repeats = names_hours && schedule.as_ref().is_some_and(|schedule| schedule.repeats_a_local_time(now));
+    let unfilled = launcher.iter().flat_map(Launcher::unfilled).map(|name| {
+        format!("`{name}` has no `/`, so it is not taken for a path, and its `%Y` stays as it is. Start it with `./`.")
+    });
+    let warnings: Vec<String> = repeats.then(|| REPEATED_HOUR.into()).into_iter().chain(unfilled).collect();
     let problem = launcher
         .and_then(|launcher| check(service, &pipeline, &launcher, periods.first().copied().unwrap_or(now)))
         .err();
@@ -37,7 +41,7 @@ pub fn preview(call: &Call) -> Result<Response> {
         "schedule": schedule.map(|schedule| schedule.describe()),
         "timeZone": zone.name(),
         "runs": runs,
-        "warnings": Vec::from_iter(repeats.then_some(REPEATED_HOUR)),
+        "warnings": warnings,
         "problem": problem.map(|problem| problem.message),
     }))
 }
@@ -47,5 +51,8 @@ fn check(service: &Service, pipeline: &Pipeline, launcher: &Launcher, period: i6
     if !pipeline.is_streaming() && !template.is_empty() && jobs::describe_template(service, template)?.streaming {
         return Err(Error::invalid("the template's jobs never end, so the pipeline has to be a streaming one"));
     }
-    launcher.at(period)?.check(service).map(drop)
+    let launch = launcher.at(period)?;
+    let yaml = template.is_empty().then(|| launch.spec.clone());
+    launch.check(service)?;
+    yaml.map_or(Ok(()), |spec| jobs::read_yaml(service, spec))
 }

@@ -5,18 +5,15 @@ use std::collections::BTreeMap;
 use chrono::DateTime;
 use chrono_tz::Tz;
 use penstock_model::Micros;
-use penstock_templates::{Kind, Metadata, Parameter, Template, mask_passwords};
+use penstock_templates::{Kind, Metadata, Parameter, Template, mask_passwords, without_query};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::placeholders::{expand, looks_like_a_path};
+use super::placeholders::{expand, has_extension, is_url, looks_like_a_path};
 use super::record::Pipeline;
 use super::workflow;
-use crate::jobs::{self, Checked, HIDDEN, Launch, Spec};
+use crate::jobs::{self, Checked, HIDDEN, Launch, Spec, TYPED_VARIABLES};
 use crate::{Error, Result, Service, auth};
-
-/// The parameter of `Yaml_Template` that holds all of the YAML's own, as JSON.
-const VARIABLES: &str = "jinja_variables";
 
 /// One of Dataflow's two requests for a launch, as it was sent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,7 +53,7 @@ impl Workload {
 
     /// What lists call it.
     pub fn short_name(&self) -> &str {
-        let name = self.template().split('?').next().and_then(|path| path.rsplit('/').next());
+        let name = without_query(self.template()).rsplit('/').next();
         name.filter(|name| !name.is_empty()).unwrap_or("YAML")
     }
 
@@ -88,7 +85,7 @@ impl Workload {
     }
 
     /// Replaces its secret parameters. Only a template's file says which those are, so of a user's own template all
-    /// but the paths are replaced.
+    /// but the URLs of files are replaced.
     pub fn hide_secrets(&mut self) {
         let built_in = Template::find_built_in(self.template()).and_then(|found| found.ok());
         let is_yaml = self.template().is_empty();
@@ -97,7 +94,8 @@ impl Workload {
             let text = value.as_str().unwrap_or_default();
             let is_declared = match &built_in {
                 Some(template) => template.metadata().parameter(name).is_some_and(Parameter::is_secret),
-                None => !is_yaml && !looks_like_a_path(name, text),
+                // A key in base64 has slashes, and so may pass for a local path.
+                None => !is_yaml && !is_url(text),
             };
             let holds_one = variables_in(name, text)
                 .is_some_and(|variables| variables.keys().any(|name| Spec::sounds_secret(name)));
@@ -110,10 +108,9 @@ impl Workload {
         if let Some(Value::String(yaml)) = self.request.pointer_mut("/launchParameter/yaml") {
             *yaml = mask_passwords(yaml);
         }
-        // A signed URL's query is its secret.
         let pointer = if self.is_flex { "/launchParameter/containerSpecGcsPath" } else { "/gcsPath" };
         if let Some(Value::String(url)) = self.request.pointer_mut(pointer) {
-            url.truncate(url.find('?').unwrap_or(url.len()));
+            *url = without_query(url).into();
         }
     }
 }
@@ -206,6 +203,16 @@ impl Launcher {
         Ok(expanded)
     }
 
+    /// The parameters that look like the bare name of a file with a date in it, and whose placeholders are not filled.
+    pub fn unfilled(&self) -> impl Iterator<Item = &String> {
+        let parameters = self.launch.spec.parameters.iter().filter(|_| self.zone.is_some());
+        let dated =
+            parameters.filter(|(_, value)| value.contains("%Y") && has_extension(value) && !value.contains('/'));
+        let unfilled =
+            dated.filter(|(name, value)| !self.is_path(name, value) && self.is_path(name, &format!("./{value}")));
+        unfilled.map(|(name, _)| name)
+    }
+
     fn is_path(&self, name: &str, value: &str) -> bool {
         match self.metadata.as_ref().and_then(|metadata| metadata.parameter(name)) {
             Some(parameter) if parameter.kind == Kind::Text => value.contains("://") && looks_like_a_path(name, value),
@@ -216,7 +223,7 @@ impl Launcher {
 }
 
 fn variables_in(name: &str, value: &str) -> Option<Map<String, Value>> {
-    (name == VARIABLES).then(|| serde_json::from_str(value).ok()).flatten()
+    (name == TYPED_VARIABLES).then(|| serde_json::from_str(value).ok()).flatten()
 }
 
 /// A pipeline's launch for one period, ready for the queue. It may block.
