@@ -13,6 +13,7 @@ trials![
     a_table_is_aligned_and_shows_control_characters_as_text,
     describe_lists_the_columns,
     a_limit_ends_the_reading_of_a_pipe,
+    a_limit_ends_a_series,
     a_row_that_fails_does_not_end_an_endless_query,
     a_partition_that_outgrows_memory_gives_the_same_values,
     a_mistake_is_pointed_at,
@@ -115,6 +116,11 @@ fn a_limit_ends_the_reading_of_a_pipe() {
     assert_eq!(String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap(), "n\n1000\n2000\n");
 }
 
+fn a_limit_ends_a_series() {
+    let query = "SELECT value FROM generate_series(1, 1000000000000000) WHERE value % 10000 = 0 LIMIT 2 OFFSET 1";
+    assert_eq!(Sandbox::new().call(&["sql", query, "--workers", "3"]).succeeds().lines, ["value", "20000", "30000"]);
+}
+
 fn a_row_that_fails_does_not_end_an_endless_query() {
     let queries = [
         ("SELECT 6 / n AS x FROM stdin", "3", r#"{"k":"b","n":0}"#),
@@ -160,6 +166,10 @@ fn a_mistake_is_pointed_at() {
     for (query, words) in mistakes {
         with_clicks().call(&["sql", query]).ends(2, words);
     }
+    let sandbox = with_clicks();
+    sandbox.call(&["sql", "clicks/1.csv"]).ends(2, &["$(cat FILE)"]);
+    sandbox.write("bad.json", "{\"n\": 1}\n{oops\n");
+    sandbox.call(&["sql", "FROM 'bad.json'"]).ends(1, &["error: bad.json, line 2", "`penstock profile`"]);
 }
 
 fn a_file_and_a_cte_are_each_computed_once() {

@@ -7,8 +7,8 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, Fields};
 use parking_lot::Mutex;
 use penstock_plan::{
-    Attempt, BATCH_ROWS, Demand, Flow, Hidden, Output, Port, Progress, Reader, Reading, Result, Shape, Source, Worker,
-    hidden, stored, types,
+    Attempt, BATCH_ROWS, Demand, Flow, Hidden, Host, Output, Port, Progress, Reader, Reading, Result, Shape, Source,
+    Worker, hidden, stored, types,
 };
 use penstock_values::from_json_rows;
 use serde_json::Value;
@@ -19,15 +19,45 @@ enum Rows {
     Series { first: i64, step: i64 },
 }
 
-/// Gives rows that the pipeline spells out, each worker its share at once. They have no event times.
+/// Gives rows that the pipeline spells out. They have no event times.
 #[derive(Clone)]
 pub struct Create {
     shape: Shape,
     rows: Rows,
     count: u64,
     demand: Demand,
-    /// The rows that have been given, by their places. A join may hold a source back past a checkpoint.
-    emitted: Arc<Mutex<Vec<Range<u64>>>>,
+    host: Host,
+    emitted: Arc<Mutex<Emitted>>,
+}
+
+/// The rows that have been given. A join may hold a source back past a checkpoint.
+#[derive(Default)]
+struct Emitted {
+    /// By their places, in the order of their starts.
+    ranges: Vec<Range<u64>>,
+    /// The latest step that any were given in.
+    step: u64,
+}
+
+impl Emitted {
+    fn add(&mut self, range: Range<u64>) {
+        self.ranges.insert(self.ranges.partition_point(|given| given.start < range.start), range);
+        self.ranges.dedup_by(|later, earlier| {
+            let touches = later.start <= earlier.end;
+            if touches {
+                earlier.end = earlier.end.max(later.end);
+            }
+            touches
+        });
+    }
+
+    /// The next batch of a share that has not been given.
+    fn next_of(&self, share: &Range<u64>) -> Option<Range<u64>> {
+        let start =
+            self.ranges.iter().find(|given| given.contains(&share.start)).map_or(share.start, |given| given.end);
+        let gap_end = self.ranges.iter().map(|given| given.start).find(|next| *next > start).unwrap_or(u64::MAX);
+        Some(start..gap_end.min(share.end).min(start.saturating_add(BATCH_ROWS as u64))).filter(|next| !next.is_empty())
+    }
 }
 
 impl Create {
@@ -50,7 +80,11 @@ impl Create {
 
     fn of(fields: Fields, count: u64, rows: Rows) -> Self {
         let shape = Shape::of_source(fields, Flow::Batch, false);
-        Self { shape, rows, count, demand: Demand::default(), emitted: Arc::default() }
+        Self { shape, rows, count, demand: Demand::default(), host: Host::default(), emitted: Arc::default() }
+    }
+
+    fn is_series(&self) -> bool {
+        matches!(self.rows, Rows::Series { .. })
     }
 
     fn batch(&self, places: Range<u64>) -> Result<RecordBatch> {
@@ -82,64 +116,76 @@ impl Source for Create {
         Ok(())
     }
 
-    fn start(&mut self, _attempt: &Attempt, positions: &[String]) -> Result<()> {
-        let mut emitted = self.emitted.lock();
+    fn start(&mut self, attempt: &Attempt, positions: &[String]) -> Result<()> {
+        self.host = attempt.host;
         for position in positions {
-            emitted.extend(stored::read::<Vec<Range<u64>>>(position)?);
+            stored::read::<Vec<_>>(position)?.into_iter().for_each(|range| self.emitted.lock().add(range));
         }
-        emitted.sort_by_key(|range| range.start);
-        emitted.dedup();
         Ok(())
     }
 
     fn position(&self) -> Result<String> {
-        stored::write(&*self.emitted.lock())
+        stored::write(&self.emitted.lock().ranges)
     }
 
     /// A series may be long, so it is measured as a file would be.
     fn extent(&self) -> Option<(u64, u64)> {
-        let emitted: u64 = self.emitted.lock().iter().map(|range| range.end - range.start).sum();
-        matches!(self.rows, Rows::Series { .. }).then(|| (emitted.saturating_mul(8), self.count.saturating_mul(8)))
+        let emitted: u64 = self.emitted.lock().ranges.iter().map(|range| range.end - range.start).sum();
+        self.is_series().then(|| (emitted.saturating_mul(8), self.count.saturating_mul(8)))
+    }
+
+    fn is_read_in_order(&self) -> bool {
+        self.is_series()
     }
 
     fn open(&self, worker: Worker) -> Result<Box<dyn Reader>> {
+        // A host's workers take turns at a series, so that one alone can read its start.
+        let (index, shares) =
+            if self.is_series() { (self.host.index, self.host.count) } else { (worker.index, worker.count) };
         // What fits one batch stays on one worker, and so keeps its order on the way to a sink.
-        let share = self.count.div_ceil(worker.count as u64).max(BATCH_ROWS as u64);
-        let bound = |index: usize| self.count.min(share.saturating_mul(index as u64));
-        let mut unread = Vec::from_iter(Some(bound(worker.index)..bound(worker.index + 1)));
-        for given in self.emitted.lock().iter() {
-            let around =
-                |range: Range<u64>| [range.start..range.end.min(given.start), range.start.max(given.end)..range.end];
-            unread = unread.into_iter().flat_map(around).filter(|range| !range.is_empty()).collect();
-        }
-        unread.retain(|range| !range.is_empty());
-        Ok(Box::new(Share { source: self.clone(), unread }))
+        let length = self.count.div_ceil(shares as u64).max(BATCH_ROWS as u64);
+        let bound = |index: usize| self.count.min(length.saturating_mul(index as u64));
+        Ok(Box::new(Share { source: self.clone(), places: bound(index)..bound(index + 1) }))
     }
 }
 
 struct Share {
     source: Create,
-    unread: Vec<Range<u64>>,
+    places: Range<u64>,
+}
+
+impl Share {
+    fn claim(&self, step: u64) -> Option<Range<u64>> {
+        let mut emitted = self.source.emitted.lock();
+        let next = emitted.next_of(&self.places).filter(|_| step >= emitted.step || !self.source.is_series())?;
+        emitted.step = step;
+        emitted.add(next.clone());
+        Some(next)
+    }
 }
 
 impl Reader for Share {
-    fn read(&mut self, _step: u64, output: &mut dyn Output) -> Result<Reading> {
-        if self.unread.is_empty() {
-            return Ok(Reading::Waiting { retry: None });
-        }
-        for range in self.unread.drain(..) {
-            for start in range.clone().step_by(BATCH_ROWS) {
-                output.emit(0, self.source.batch(start..range.end.min(start.saturating_add(BATCH_ROWS as u64)))?)?;
+    /// A series comes a batch at a time, and a list all at once.
+    fn read(&mut self, step: u64, output: &mut dyn Output) -> Result<Reading> {
+        let mut reading = Reading::Waiting { retry: None };
+        while let Some(places) = self.claim(step) {
+            output.emit(0, self.source.batch(places)?)?;
+            reading = Reading::Worked;
+            if self.source.is_series() {
+                break;
             }
-            self.source.emitted.lock().push(range);
         }
-        Ok(Reading::Worked)
+        Ok(reading)
     }
 
     fn progress(&mut self) -> Progress {
-        if self.unread.is_empty() { Progress::END } else { Progress::START }
+        self.source.emitted.lock().next_of(&self.places).map_or(Progress::END, |_| Progress::START)
     }
 
-    /// All of its rows are in hand from the start.
-    fn drain(&mut self) {}
+    /// A list's rows are all in hand from the start.
+    fn drain(&mut self) {
+        if self.source.is_series() {
+            self.places = 0..0;
+        }
+    }
 }

@@ -1,7 +1,7 @@
 use arrow::array::AsArray;
-use arrow::datatypes::UInt64Type;
+use arrow::datatypes::{Int64Type, UInt64Type};
 use penstock_model::time::{BEGINNING, FOREVER, SECOND};
-use penstock_plan::{Progress, Reader, Reading, Source, Use, Worker};
+use penstock_plan::{Attempt, Progress, Reader, Reading, Source, Use, Worker};
 use serde_json::{Value, json};
 
 use super::*;
@@ -34,6 +34,18 @@ fn create_gives_each_row_once_in_the_first_step() {
         assert_eq!(order.collect::<Vec<_>>(), (0..rows as u64).collect::<Vec<_>>());
         assert_eq!(progress, Progress::END);
     }
+}
+
+#[test]
+fn a_series_goes_on_around_what_other_hosts_had_given() {
+    let mut series = Create::series(0, 1, 30_000);
+    series
+        .start(&Attempt::default(), &["[{\"start\":0,\"end\":9}]", "[{\"start\":20000,\"end\":20005}]"].map(Into::into))
+        .unwrap();
+    let (batches, progress) = play(&mut readers(series.clone(), &["value"], 3), 1);
+    let values = batches.iter().flat_map(|batch| batch.column(0).as_primitive::<Int64Type>().values().to_vec());
+    assert!(values.eq((9..20_000).chain(20_005..30_000)) && progress == Progress::END);
+    assert_eq!(series.position().unwrap(), r#"[{"start":0,"end":30000}]"#);
 }
 
 fn script() -> TestStream {
