@@ -1,4 +1,4 @@
-//! How Python's processes live and end.
+//! How the processes of Python and of `Pipe` live and end.
 
 use std::path::Path;
 
@@ -11,6 +11,7 @@ trials![
     a_file_that_a_script_leaves_open_is_flushed,
     an_interrupt_ends_a_job_whose_script_hangs,
     a_killed_job_takes_its_interpreter_with_it,
+    a_killed_job_takes_its_program_with_it_which_had_no_token,
     python_that_eats_memory_is_stopped_at_its_limit,
 ];
 
@@ -60,7 +61,7 @@ fn hanging(sandbox: &Sandbox) -> (Running, String) {
 
 fn wait_for_the_end_of(process: &str) {
     // A process that nothing has waited for is still listed, but has no program.
-    wait_until("the interpreter ends", || Path::new("/proc").join(process).join("exe").read_link().is_err());
+    wait_until("the process ends", || Path::new("/proc").join(process).join("exe").read_link().is_err());
 }
 
 fn an_interrupt_ends_a_job_whose_script_hangs() {
@@ -76,6 +77,16 @@ fn a_killed_job_takes_its_interpreter_with_it() {
     let (running, interpreter) = hanging(&sandbox);
     drop(running);
     wait_for_the_end_of(&interpreter);
+}
+
+fn a_killed_job_takes_its_program_with_it_which_had_no_token() {
+    let pipe = "{type: Pipe, config: {command: [sh, -c, 'env > seen; echo $$ > pid; exec sleep 600']} }";
+    let sandbox = Sandbox::with_chain(&[CREATE, pipe, PRINT_JSON]);
+    let running = Running::start(sandbox.run_command(&[]).env("PENSTOCK_TOKEN", "made up for this test"));
+    wait_until("the program runs", || !sandbox.lines("pid").is_empty());
+    assert!(!sandbox.lines("seen").concat().contains("PENSTOCK_TOKEN"));
+    drop(running);
+    wait_for_the_end_of(&sandbox.lines("pid").concat());
 }
 
 fn python_that_eats_memory_is_stopped_at_its_limit() {

@@ -1,12 +1,11 @@
 //! A running program, with a thread on each of its pipes so that neither it nor the worker can block the other.
 
 use std::io::{self, Read, Write};
-use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::thread::{self, JoinHandle};
 
 use crossbeam_channel::{Receiver, Sender, bounded, select};
-use penstock_plan::{Error, Result};
+use penstock_plan::{Error, Process, Result};
 
 const READ_BYTES: usize = 1 << 18;
 /// How much of the end of its standard error a message shows.
@@ -19,7 +18,7 @@ pub type Take<'a> = &'a mut dyn FnMut(Vec<u8>) -> Result<()>;
 
 pub struct Child {
     name: String,
-    process: std::process::Child,
+    process: Process,
     /// Until the program has closed its input, as `head` does.
     input: Option<Sender<Vec<u8>>>,
     output: Receiver<io::Result<Vec<u8>>>,
@@ -65,17 +64,13 @@ impl Child {
     pub fn start(command: &[String], has_quotes: bool) -> Result<Self> {
         let name = command[0].clone();
         let mut launch = Command::new(&name);
-        // In a group of its own, it is spared the Ctrl-C that asks the job to stop cleanly.
-        launch.args(&command[1..]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-        let mut process = launch.spawn().map_err(|error| {
+        launch.args(&command[1..]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut process = Process::start(&mut launch).map_err(|error| {
             Error::io(format_args!("run `{name}`"), &error).with_help(
                 "`command` is a program on PATH or its path, and then each argument; for a shell, use [sh, -c, SCRIPT]",
             )
         })?;
-        let pipes = (process.stdin.take(), process.stdout.take(), process.stderr.take());
-        let (Some(mut stdin), Some(stdout), Some(stderr)) = pipes else {
-            return Err(Error::internal("a program lacks a pipe"));
-        };
+        let (mut stdin, stdout, stderr) = process.pipes().ok_or_else(|| Error::internal("a program lacks a pipe"))?;
         let ((input, to_write), (was_read, output)) = (bounded::<Vec<u8>>(2), bounded(16));
         thread::spawn(move || to_write.iter().try_for_each(|bytes| stdin.write_all(&bytes)));
         thread::spawn(move || cut_records(stdout, has_quotes, &was_read).or_else(|error| was_read.send(Err(error))));
@@ -112,7 +107,7 @@ impl Child {
 
     /// Takes the output that is ready, and fails if the program has.
     pub fn poll(&mut self, take: Take<'_>) -> Result<()> {
-        if self.process.try_wait().is_ok_and(|status| status.is_some_and(|status| !status.success())) {
+        if self.process.poll().is_some_and(|status| !status.success()) {
             return self.finish(take);
         }
         let mut ready = self.output.try_iter().take(self.output.len());
@@ -134,12 +129,5 @@ impl Child {
             .map_or_else(|| format!("was ended by {status}"), |code| format!("failed with exit status {code}"));
         let words = if words.trim().is_empty() { String::new() } else { format!(": {}", words.trim()) };
         Err(Error::environment(format!("`{}` {ending}{words}", self.name)))
-    }
-}
-
-impl Drop for Child {
-    fn drop(&mut self) {
-        // Both fail only if it is gone already.
-        let _ = self.process.kill().and_then(|()| self.process.wait());
     }
 }

@@ -4,12 +4,11 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use penstock_plan::log::Relay;
-use penstock_plan::{Error, Result};
+use penstock_plan::{Error, Process, Result};
 
 use super::wire::Message;
 use crate::limits;
@@ -27,8 +26,6 @@ const START: &str = include_str!("../../python/start.py");
 const POLL: Duration = Duration::from_millis(100);
 /// How long past its limit a child has to fail the row by itself, which tells more than killing it.
 const GRACE: Duration = Duration::from_secs(2);
-/// Penstock's own credentials, which are no business of a script's.
-const SECRETS: [&str; 2] = ["PENSTOCK_CLUSTER_SECRET", "PENSTOCK_TOKEN"];
 
 /// Why a child gave no answer.
 pub enum Loss {
@@ -42,11 +39,10 @@ pub enum Loss {
 
 /// A running interpreter. Dropping it ends it, and whatever it has started.
 pub struct Child {
-    process: std::process::Child,
+    process: Process,
     socket: UnixStream,
     relay: Option<Relay>,
     is_busy: bool,
-    is_killed: bool,
 }
 
 impl Child {
@@ -61,18 +57,15 @@ impl Child {
         socket.set_read_timeout(Some(POLL))?;
         socket.set_write_timeout(Some(crate::Limits::default().time))?;
         let mut command = Command::new("python3");
-        // In a group of its own it does not get the terminal's Ctrl-C, and so can finish the job's last step.
-        command.args(["-c", START]).stdin(OwnedFd::from(theirs)).process_group(0);
+        command.args(["-c", START]).stdin(OwnedFd::from(theirs));
         let relay = Relay::attach(&mut command)?;
-        SECRETS.iter().fold(&mut command, |command, name| command.env_remove(name));
         // Workers must agree on `hash` and on the order of a set.
         command.env("PYTHONHASHSEED", "0");
-        die_with_this_thread(&mut command);
-        let process = command.spawn()?;
+        let process = Process::start(&mut command)?;
         for (name, source) in MODULES {
             write!(socket, "{name} {}\n{source}", source.len())?;
         }
-        Ok(Self { process, socket, relay, is_busy: false, is_killed: false })
+        Ok(Self { process, socket, relay, is_busy: false })
     }
 
     /// Sends a request and waits for its answer. Until then the child sends an empty message whenever it has got
@@ -107,15 +100,7 @@ impl Child {
     }
 
     fn death(&mut self) -> Loss {
-        self.kill();
-        Loss::Died(self.process.wait().map_or_else(|cause| cause.to_string(), |status| status.to_string()))
-    }
-
-    fn kill(&mut self) {
-        if !std::mem::replace(&mut self.is_killed, true) {
-            // SAFETY: the call takes no pointers. The child has not been waited for, so the group is still its own.
-            unsafe { libc::killpg(self.process.id() as libc::pid_t, libc::SIGKILL) };
-        }
+        Loss::Died(self.process.kill().map_or_else(|cause| cause.to_string(), |status| status.to_string()))
     }
 }
 
@@ -125,18 +110,5 @@ impl Drop for Child {
         if !self.is_busy && self.socket.shutdown(Shutdown::Write).is_ok() {
             let _ = self.read(1, Duration::ZERO);
         }
-        self.death();
     }
-}
-
-/// Covers the ends that run no destructor, such as SIGKILL. Elsewhere the runner itself watches for them.
-fn die_with_this_thread(command: &mut Command) {
-    #[cfg(target_os = "linux")]
-    // SAFETY: `prctl` is a bare system call, which may be made between `fork` and `exec`.
-    unsafe {
-        command.pre_exec(|| {
-            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-            Ok(())
-        })
-    };
 }
