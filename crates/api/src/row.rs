@@ -209,7 +209,7 @@ impl<T: Row> Codec<T> {
 
 /// A column whose values are whole `T`s.
 pub fn decode_column<T: Row>(column: &ArrayRef) -> Result<Vec<T>> {
-    // Where a value does not fit, the general way says in which field.
+    // The general way finds fields by name, and where a value does not fit, says in which.
     if let Some(cells) = Cells::of(column) {
         let mut rows = Vec::with_capacity(column.len());
         if (0..column.len()).try_for_each(|row| cells.get(row).map(|row| rows.push(row))).is_ok() {
@@ -288,6 +288,19 @@ mod tests {
         assert!(matches!(codec.layout.builder().unwrap().rows, Rows::Flat(_)));
         let cells = Cells::of(&codec.whole(&codec.encode(&rows).unwrap()).unwrap()).unwrap();
         assert_eq!(cells.get::<Reading>(1).unwrap(), rows[1]);
+    }
+
+    #[test]
+    fn a_nested_row_is_read_by_name_whatever_the_order_of_its_columns() {
+        #[derive(Debug, PartialEq, Serialize, Deserialize)]
+        struct Point {
+            x: i64,
+            y: i64,
+        }
+        let column = |value| Arc::new(arrow::array::Int64Array::from(vec![value])) as ArrayRef;
+        let point: ArrayRef = Arc::new(StructArray::try_from(vec![("y", column(2)), ("x", column(1))]).unwrap());
+        let batch = hidden::batch(1, [(KEY, column(7)), (VALUE, point)]).unwrap();
+        assert_eq!(Codec::<(i64, Point)>::new().unwrap().decode(&batch).unwrap(), [(7, Point { x: 1, y: 2 })]);
     }
 
     fn round_trip<T: Row + PartialEq + std::fmt::Debug>(rows: &[T]) -> Vec<String> {

@@ -17,6 +17,9 @@ use serde::{Deserialize, Serialize};
 use crate::row::{Codec, from_bytes, to_bytes};
 use crate::{Fallible, Row, failed};
 
+/// A longer wait may end past what an `Instant` can hold.
+const LONGEST_WAIT: Duration = Duration::from_secs(u32::MAX as u64);
+
 /// What a partition has after the rows that it just gave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
@@ -204,6 +207,12 @@ struct CustomReader<S: CustomSource> {
     partitions: Vec<Partition<S::Position>>,
 }
 
+impl<S: CustomSource> CustomReader<S> {
+    fn waiting(&self) -> Reading {
+        Reading::Waiting { retry: self.partitions.iter().map(|partition| partition.due).min() }
+    }
+}
+
 impl<S: CustomSource> Reader for CustomReader<S> {
     fn read(&mut self, _: u64, output: &mut dyn Output) -> Result<Reading> {
         let now = Instant::now();
@@ -211,7 +220,7 @@ impl<S: CustomSource> Reader for CustomReader<S> {
         let Some((place, partition)) =
             due.min_by_key(|(_, partition)| (partition.estimator.watermark(), partition.due))
         else {
-            return Ok(Reading::Waiting { retry: self.partitions.iter().map(|partition| partition.due).min() });
+            return Ok(self.waiting());
         };
         let mut given = SourceOutput { rows: Vec::new(), times: Vec::new() };
         let next = self.source.read(partition.number, &mut partition.position, &mut given).map_err(failed)?;
@@ -226,7 +235,7 @@ impl<S: CustomSource> Reader for CustomReader<S> {
         partition.estimator.observe(&given.times, time::now());
         let first = (partition.number as u64) << 44 | partition.rows;
         partition.rows += count as u64;
-        partition.due = if let Next::Wait(pause) = next { now + pause } else { now };
+        partition.due = if let Next::Wait(pause) = next { now + pause.min(LONGEST_WAIT) } else { now };
         let mark = Mark {
             position: Some(to_bytes(&partition.position)?),
             rows: partition.rows,
@@ -238,23 +247,11 @@ impl<S: CustomSource> Reader for CustomReader<S> {
             self.partitions.swap_remove(place);
         }
         let order = (Hidden::Order.name(), Arc::new(UInt64Array::from_iter_values(first..first + count as u64)) as _);
-        let extras = [order, (Hidden::Time.name(), hidden::instants(given.times))]
-            .into_iter()
-            .filter(|(name, _)| self.wanted.has(name));
-        output.emit(
-            0,
-            hidden::batch(
-                count,
-                self.wanted
-                    .select(&self.codec.encode(&given.rows)?)
-                    .chain(extras.map(|(name, column)| -> (&str, _) { (name, column) })),
-            )?,
-        )?;
-        Ok(if count == 0 && matches!(next, Next::Wait(_)) {
-            Reading::Waiting { retry: self.partitions.iter().map(|partition| partition.due).min() }
-        } else {
-            Reading::Worked
-        })
+        let extras = [order, (Hidden::Time.name(), hidden::instants(given.times))];
+        let (rows, extras) =
+            (self.codec.encode(&given.rows)?, extras.into_iter().filter(|(name, _)| self.wanted.has(name)));
+        output.emit(0, hidden::batch(count, self.wanted.select(&rows).chain(extras))?)?;
+        Ok(if count == 0 && matches!(next, Next::Wait(_)) { self.waiting() } else { Reading::Worked })
     }
 
     fn progress(&mut self) -> Progress {

@@ -3,7 +3,7 @@
 use arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Float64Type, Int64Type, UInt64Type};
+use arrow::datatypes::{DataType, Fields, Float64Type, Int64Type, UInt64Type};
 use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, SeqAccess, Visitor};
 
 use super::Misfit;
@@ -12,6 +12,8 @@ use super::Misfit;
 pub struct Cells {
     values: Values,
     nulls: Option<NullBuffer>,
+    /// A struct's fields, until they are known to be those of its Rust type, in their order.
+    unchecked: std::cell::Cell<Option<Fields>>,
 }
 
 enum Values {
@@ -25,7 +27,7 @@ enum Values {
 }
 
 impl Cells {
-    /// Gives `None` unless the column is flat. A struct's fields must be in the order of its type's.
+    /// Gives `None` unless the column is flat.
     pub fn of(column: &ArrayRef) -> Option<Self> {
         let widened = |to| cast(column, &to).ok();
         let values = match column.data_type() {
@@ -44,7 +46,8 @@ impl Cells {
             }
             _ => return None,
         };
-        Some(Self { values, nulls: column.logical_nulls() })
+        let unchecked = column.as_struct_opt().map(|rows| rows.fields().clone()).into();
+        Some(Self { values, nulls: column.logical_nulls(), unchecked })
     }
 
     #[inline]
@@ -92,9 +95,22 @@ impl<'de> Deserializer<'de> for Cell<'_> {
         visitor.visit_newtype_struct(self)
     }
 
+    #[inline]
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        names: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Misfit> {
+        if self.cells.unchecked.take().is_some_and(|fields| !fields.iter().map(|field| field.name()).eq(names)) {
+            return Err(Misfit("its fields are not those of its type".into()));
+        }
+        self.deserialize_any(visitor)
+    }
+
     serde::forward_to_deserialize_any! {
         bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf unit unit_struct seq tuple
-        tuple_struct map struct enum identifier ignored_any
+        tuple_struct map enum identifier ignored_any
     }
 }
 
