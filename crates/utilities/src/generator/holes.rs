@@ -131,7 +131,11 @@ impl Parser<'_> {
         if let Some(quote) = ["\"", "'"].into_iter().find(|quote| self.eat(quote)) {
             // Escapes stay as they are, since the text is mostly JSON.
             let mut is_escaped = false;
-            let is_end = |it: char| !std::mem::replace(&mut is_escaped, it == '\\') && quote.starts_with(it);
+            let is_end = |it: char| {
+                let is_bare = !is_escaped;
+                is_escaped = is_bare && it == '\\';
+                is_bare && quote.starts_with(it)
+            };
             let (text, rest) =
                 self.rest.split_once(is_end).ok_or_else(|| Error::pipeline("a quote is never closed"))?;
             self.rest = rest;
@@ -246,6 +250,13 @@ mod tests {
             seen.extend([message["n"].to_string(), word[..2].into()]);
         }
         assert_eq!(Vec::from_iter(seen), ["-1", "0", "1", "a,", "b)"]);
+    }
+
+    #[test]
+    fn a_quote_closes_after_an_escaped_backslash() {
+        let mut text = String::new();
+        Form::parse(r#"{{concat("a\\", "\"b")}}"#).unwrap().fill(Filling::default().at(0, 0), &mut text);
+        assert_eq!(text, r#"a\\\"b"#);
     }
 
     #[test]
