@@ -21,7 +21,7 @@ mod tests;
 pub use dead_letter::to_dead_letter;
 pub use dialect::to_standard_sql;
 pub use json_to_rows::{JsonOptions, JsonToRows};
-pub use name::{TableName, default_project};
+pub use name::TableName;
 pub use prepare::Prepare;
 pub use remote::{Selection, StorageSource};
 pub use schema::Schema;

@@ -120,11 +120,6 @@ fn time_ticks(range: &Range<f64>, most: usize) -> Option<Vec<(f64, String)>> {
     Some(ticks.map(|tick| (tick.timestamp() as f64, tick.format(format).to_string())).collect())
 }
 
-/// A number to three digits, for where room is short: `0.25`, `1200`, `12.3k`, `4M`.
-pub fn short_number(number: f64) -> String {
-    with_digits(number, if (1e3..1e4).contains(&number.abs()) { 4 } else { 3 })
-}
-
 fn with_digits(number: f64, digits: usize) -> String {
     let rounded = |number: f64| format!("{number:.*e}", digits - 1).parse().unwrap_or(number) + 0.0;
     let number = rounded(number);

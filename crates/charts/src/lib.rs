@@ -13,7 +13,7 @@
 mod axis;
 mod canvas;
 
-pub use axis::{Scale, short_number};
+pub use axis::Scale;
 use maud::Markup;
 use plotters::prelude::{Circle, LineSeries, Rectangle};
 

@@ -15,7 +15,8 @@ use penstock_operators::relational::pile::{Pile, Scratch, compact, weight};
 use penstock_operators::select::take_rows;
 use penstock_plan::{Budget, Result, hidden};
 
-use crate::{Coder, EDGE_COLUMNS};
+use crate::Coder;
+use crate::transform::EDGE_COLUMNS;
 
 /// A page ends with the vertex that brings it to so many edges.
 const PAGE_EDGES: usize = 8192;

@@ -8,8 +8,8 @@ use penstock_operators::rowwise::{Computed, Number, Screen};
 use penstock_plan::{Demand, Error, Result, Shape, Use, hidden, types};
 use penstock_values::convert;
 
-use crate::EDGE_COLUMNS;
 use crate::names::BIG_INTEGER;
+use crate::transform::EDGE_COLUMNS;
 
 /// Past this, floats skip whole numbers.
 pub const EXACT_LIMIT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;

@@ -16,9 +16,9 @@ use crate::edges::Edges;
 use crate::numbering::Numbering;
 use crate::program::Outbox;
 use crate::slots::Slots;
-use crate::transform::Recipe;
+use crate::transform::{EDGE_COLUMNS, Recipe};
 use crate::vertices::{VERTICES, Vertices};
-use crate::{EDGE_COLUMNS, Round, Vertex, VertexProgram, failed};
+use crate::{Round, Vertex, VertexProgram, failed};
 
 /// Vertices that the sender's edges lead to. From then on it names each by its place among those that it has told of.
 const DIRECTORY: &str = "directory";

@@ -19,7 +19,7 @@ mod vertices;
 
 pub use algorithms::{Algorithm, GraphOptions, plan};
 pub use program::{Round, Vertex, VertexProgram};
-pub use transform::{Coder, EDGE_COLUMNS, Pregel, Tables};
+pub use transform::{Coder, Pregel, Tables};
 
 /// What a user's function returns if it can fail. Any error ends the job, with its message and the step's name.
 pub type Fallible<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;

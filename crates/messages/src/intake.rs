@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringViewArray, UInt64Array};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::Field;
+use parking_lot::RwLock;
 use penstock_io::read::escape_invalid;
 use penstock_model::Micros;
 use penstock_model::time::BEGINNING;
@@ -78,6 +79,7 @@ pub struct Intake {
     added: Vec<Field>,
     main: Shape,
     rejects: Option<Port>,
+    demand: RwLock<Demand>,
 }
 
 impl Intake {
@@ -98,15 +100,21 @@ impl Intake {
         let usual = ["element", "msg", "stack"].map(|name| types::field(name, types::TEXT));
         let shape = Shape { fields: usual.into_iter().chain(whole).collect(), flow, ..Shape::default() };
         let tag = error_output.or((flow == Flow::Unbounded).then(|| "errors".into()));
-        Ok(Self { decoder, timing, added, main, rejects: tag.map(|tag| Port { tag, role: Role::Rejected, shape }) })
+        let rejects = tag.map(|tag| Port { tag, role: Role::Rejected, shape });
+        Ok(Self { decoder, timing, added, main, rejects, demand: RwLock::default() })
     }
 
     pub fn ports(&self) -> Vec<Port> {
         [Port::main(self.main.clone())].into_iter().chain(self.rejects.clone()).collect()
     }
 
-    /// Every field is decoded, whatever is in `demand`, so that which messages are poison does not depend on it.
-    pub fn take(&self, messages: &impl Messages, demand: &Demand) -> Result<Taken> {
+    pub fn prune(&self, outputs: &[Demand]) {
+        self.demand.write().clone_from(&outputs[0]);
+    }
+
+    /// Every field is decoded, whatever is wanted, so that which messages are poison does not depend on it.
+    pub fn take(&self, messages: &impl Messages) -> Result<Taken> {
+        let demand = self.demand.read();
         let (payloads, mut faults) = (messages.payloads(), Faults::new());
         let decoded = self.decoder.decode(&payloads, &mut faults)?;
         let names = self.decoder.fields().iter().map(|field| field.name().as_str());

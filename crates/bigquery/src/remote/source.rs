@@ -27,7 +27,8 @@ use tokio::sync::mpsc::{self, Receiver, Sender};
 
 use super::client::{Client, JobName, TIMEOUT, within};
 use super::{from_stored, to_stored, wire};
-use crate::{Schema, TableName, default_project};
+use crate::name::default_project;
+use crate::{Schema, TableName};
 
 /// How soon a reader that found nothing looks again.
 const POLL: Duration = Duration::from_millis(2);

@@ -9,7 +9,7 @@ use super::moments::Moments;
 use super::{Kind, TrainOptions};
 use crate::class::Class;
 
-pub const MOST_CLASSES: usize = 100;
+const MOST_CLASSES: usize = 100;
 
 /// The sample has this many points, or more for many clusters.
 const SAMPLE_POINTS: usize = 4096;

@@ -98,8 +98,7 @@ impl KafkaReader {
     fn read_feed(&self, feed: &Feed, output: &mut dyn Output) -> Result<bool> {
         let (messages, ended) = self.poll(feed)?;
         let batch = Batch { topic: &self.board.topics[feed.topic], parts: &self.planned.parts, messages: &messages };
-        let taken =
-            (!messages.is_empty()).then(|| self.planned.intake.take(&batch, &self.planned.demand)).transpose()?;
+        let taken = (!messages.is_empty()).then(|| self.planned.intake.take(&batch)).transpose()?;
         let (mut share, now) = (self.share(), time::now());
         let mut times = taken.as_ref().map_or(&[][..], |taken| &taken.times);
         for run in messages.chunk_by(|one, other| one.partition() == other.partition()) {

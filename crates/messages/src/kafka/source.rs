@@ -77,7 +77,6 @@ pub struct KafkaReadOptions {
 /// What the readers need of the plan.
 pub struct Planned {
     pub intake: Intake,
-    pub demand: Demand,
     pub parts: Vec<Part>,
     pub flow: Flow,
     pub max_read_time: Option<Duration>,
@@ -134,7 +133,7 @@ impl KafkaSource {
         let added = parts.iter().map(|(name, part)| part.field(name)).collect();
         let intake = Intake::new(reception, flow, added, whole_fields())?;
         let parts = parts.into_iter().map(|(_, part)| part).collect();
-        let planned = Arc::new(Planned { intake, demand: Demand::default(), parts, flow, max_read_time });
+        let planned = Arc::new(Planned { intake, parts, flow, max_read_time });
         let (is_unpinned, is_committing) = Default::default();
         Ok(Self { cluster, topics, reset, commits, planned, board: None, is_unpinned, is_committing })
     }
@@ -225,8 +224,7 @@ impl Source for KafkaSource {
     }
 
     fn prune(&mut self, outputs: &[Demand]) -> Result<()> {
-        let planned = Arc::get_mut(&mut self.planned).ok_or_else(|| Error::internal("a source was pruned late"))?;
-        planned.demand = outputs[0].clone();
+        self.planned.intake.prune(outputs);
         Ok(())
     }
 

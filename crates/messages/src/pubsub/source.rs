@@ -47,7 +47,6 @@ pub struct PubSubReadOptions {
 
 struct Planned {
     intake: Intake,
-    demand: Demand,
     added: Vec<Added>,
     attributes: Attributes,
 }
@@ -95,7 +94,7 @@ impl PubSubSource {
             .chain(publish_time_field.map(|name| (types::field(name, types::timestamp()), Added::PublishTime)))
             .unzip();
         let intake = Intake::new(reception, Flow::Unbounded, fields, whole_fields())?;
-        let planned = Arc::new(Planned { intake, demand: Demand::default(), added, attributes });
+        let planned = Arc::new(Planned { intake, added, attributes });
         Ok(Self { origin, planned, own_subscription, is_checkpointed: false, has_run_before: false, pulling: None })
     }
 
@@ -169,8 +168,7 @@ impl Source for PubSubSource {
     }
 
     fn prune(&mut self, outputs: &[Demand]) -> Result<()> {
-        let planned = Arc::get_mut(&mut self.planned).ok_or_else(|| Error::internal("a source was pruned late"))?;
-        planned.demand = outputs[0].clone();
+        self.planned.intake.prune(outputs);
         Ok(())
     }
 
@@ -238,9 +236,9 @@ impl Reader for PubSubReader {
             inbox.tick();
             return Ok(Reading::Waiting { retry: self.keeps_time.then(|| Instant::now() + TICK) });
         };
-        let Planned { intake, demand, added, attributes } = &*self.planned;
+        let Planned { intake, added, attributes } = &*self.planned;
         let batch = Batch { claim: &claim, added, timestamp_attribute: attributes.timestamp.as_deref() };
-        let taken = (!claim.messages.is_empty()).then(|| intake.take(&batch, demand)).transpose()?;
+        let taken = (!claim.messages.is_empty()).then(|| intake.take(&batch)).transpose()?;
         inbox.observe(&claim, taken.as_ref().map_or(&[], |taken| &taken.times));
         inbox.tick();
         taken.map_or(Ok(()), |taken| taken.emit(output)).map(|()| Reading::Worked)
