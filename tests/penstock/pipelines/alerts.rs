@@ -12,6 +12,7 @@ use super::{await_list, batch, every, server_at, unlaunchable};
 trials![
     a_job_that_takes_too_long_raises_an_alert_while_it_runs_and_the_next_in_time_ends_it,
     a_run_with_no_input_fails_naming_the_expanded_path,
+    a_recovery_names_the_period_that_is_left_failed,
     a_webhook_gets_its_projects_alerts_in_order_through_an_outage_and_a_crash,
     only_those_who_may_edit_pipelines_set_a_webhook_and_nobody_sees_its_path,
 ];
@@ -68,6 +69,24 @@ fn a_run_with_no_input_fails_naming_the_expanded_path() {
     server.await_alerts(&["RUN_FAILED"]);
     let listed = server.call(&["pipeline", "alerts", "--open"]).succeeds().lines.join("\n");
     assert!(listed.contains("b/2027-01-01/prefix-16_00.csv"), "{listed}");
+}
+
+fn a_recovery_names_the_period_that_is_left_failed() {
+    let server = server_at("2027-01-09T00:00:00Z");
+    server.create(&batch("a", json!({"parameters": {"need": "in/%d.csv"}})));
+    let run =
+        |day: &str| server.call(&["pipeline", "run", "a", "--wait", "--period", &format!("2027-01-{day}T00:00:00Z")]);
+    let latest = || server.get("/api/alerts").ok()["alerts"][0]["message"].take();
+    server.sandbox.write("in/02.csv", "n\n1\n");
+    run("01").ends(2, &["in/01.csv"]);
+    run("02").succeeds();
+    let gap =
+        "The run for 2027-01-02T00:00:00Z succeeded. The one for 2027-01-01T00:00:00Z stays failed until it is rerun.";
+    assert_eq!(latest(), gap);
+    run("03").ends(2, &["in/03.csv"]);
+    server.sandbox.write("in/03.csv", "n\n1\n");
+    run("03").succeeds();
+    assert_eq!(latest(), "The run for 2027-01-03T00:00:00Z succeeded.");
 }
 
 fn a_webhook_gets_its_projects_alerts_in_order_through_an_outage_and_a_crash() {

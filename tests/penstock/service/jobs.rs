@@ -107,7 +107,11 @@ pipeline:
 
 fn a_wrong_pipeline_fails_at_once_with_its_line_and_column() {
     let server = Server::start_in(Sandbox::with_chain(&[ONE_ROW, "{type: Filter, config: {keep: m > 1}}", WRITE]), &[]);
-    let id = server.call(&["job", "submit", "pipeline.yaml"]).ends(2, &["`m`", "(line 5, column 37)"]).lines.concat();
+    let id = server
+        .call(&["job", "submit", "pipeline.yaml"])
+        .ends(2, &["`m`", "(line 5, column 37 of the pipeline)"])
+        .lines
+        .concat();
     assert_eq!((&server.job(&id)["state"], &server.job(&id)["attempts"]), (&json!("FAILED"), &json!(1)));
     request(&server, &id, "JOB_STATE_CANCELLED").fails("FAILED_PRECONDITION", "JOB_STATE_FAILED");
 

@@ -138,7 +138,9 @@ impl From<&penstock_plan::Error> for Diagnostic {
 impl std::fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.message)?;
-        self.line.zip(self.column).map_or(Ok(()), |(line, column)| write!(f, " (line {line}, column {column})"))?;
+        self.line
+            .zip(self.column)
+            .map_or(Ok(()), |(line, column)| write!(f, " (line {line}, column {column} of the pipeline)"))?;
         self.help.as_ref().map_or(Ok(()), |help| write!(f, "; {help}"))
     }
 }

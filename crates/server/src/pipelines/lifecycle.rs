@@ -125,6 +125,23 @@ impl Change<'_> {
         wake(self.transaction, run.pipeline)
     }
 
+    /// Ends the alert for a failure. One period's success does not fill the gap that another left, so that is named.
+    fn announce_success(&self, run: &Run, job: &Job) -> Result<()> {
+        if !alerts::open_kinds(self.transaction, self.pipeline)?.contains(&Kind::RunFailed) {
+            return Ok(());
+        }
+        let mut message = format!("The run for {} succeeded.", clock::format(run.period));
+        let rest = "WHERE pipeline = ? AND state = 'FAILED' ORDER BY number DESC LIMIT 1";
+        if let Some(failed) = Run::select(self.transaction, rest, [run.pipeline])?.pop()
+            && !self.pipeline.is_streaming()
+            && Run::of_period(self.transaction, run.pipeline, failed.period)?
+                .is_some_and(|it| it.stage == Stage::Failed)
+        {
+            message += &format!(" The one for {} stays failed until it is rerun.", clock::format(failed.period));
+        }
+        self.recover(Kind::RunFailed, Some(job), &message)
+    }
+
     /// Brings a run up to date with its job.
     pub fn follow(&self, run: &mut Run, job: &Job) -> Result<()> {
         objectives::judge_duration(self, run, job)?;
@@ -139,11 +156,7 @@ impl Change<'_> {
             jobs::State::Done | jobs::State::Drained => {
                 self.end(run, Stage::Done)?;
                 workflow::unblock(self.transaction, run)?;
-                self.recover(
-                    Kind::RunFailed,
-                    Some(job),
-                    &format!("The run for {} succeeded.", clock::format(run.period)),
-                )
+                self.announce_success(run, job)
             }
             jobs::State::Updated => self.end(run, Stage::Done),
             jobs::State::Cancelled => self.end(run, Stage::Cancelled),
