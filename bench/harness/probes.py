@@ -14,11 +14,12 @@ from .postgres import postgres_capture, postgres_read, postgres_write
 from .profiling import profile
 from .restore import restore
 from .service import job_start, service_pages
+from .steps import steps
 from .stream import Stream, rows_at, streaming
 from .template import template
 from .topics import backlog, topics
 from .tpch import tpch
-from .wide import steps, wide
+from .wide import wide
 
 # A tick is a millisecond, so this is 100,000 rows a second.
 ROWS_IN_A_TICK = 100

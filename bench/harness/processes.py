@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 BENCH = Path(__file__).resolve().parent.parent
 WORK = BENCH / ".work"
@@ -41,11 +42,11 @@ def output_of(command: Command, folder: Path = BENCH) -> str:
     return finished.stdout
 
 
-def measure(command: Command, folder: Path) -> Cost:
-    """Runs a command in `folder`, and gives the cost of the whole process."""
+def measure(command: Command, folder: Path, output: IO[bytes] | None = None) -> Cost:
+    """Runs a command in `folder`, and gives the cost of the whole process. What it prints goes to `output`."""
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         started = time.perf_counter()
-        process = subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        process = subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=output or log, stderr=log)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started
         process.returncode = os.waitstatus_to_exitcode(status)

@@ -1,11 +1,10 @@
-"""Many shapes of input and kinds of step, to find what is slow where the other workloads do not look."""
+"""Many shapes of input, to find what is slow where the other workloads do not look."""
 
-import json
 from pathlib import Path
 
 from . import inputs
 from .engines import Engines
-from .processes import BenchError, measure, quoted, sql
+from .processes import BenchError, quoted, sql
 from .tpch import race_query
 
 SMALL_FILES = 10_000
@@ -58,32 +57,9 @@ QUERIES = {
     "self join on text": "SELECT count(*) FROM {plain} a JOIN {plain} b USING (token) WHERE b.k < 100",
     "text functions": "SELECT sum(length(replace(substr(token, 3, 20), 'a', 'bc') || 'x')) FROM {plain}",
     "regular expression": "SELECT count(*) FROM {plain} WHERE regexp_replace(token, '[0-9]+', '') LIKE 'a%'",
-}
-
-_PARQUET = "{type: WriteToParquet, config: {path: out/rows}}"
-# Each comes between reading the requests and its sink.
-STEPS = {
-    **{f"WriteTo{kind}": [f"{{type: WriteTo{kind}, config: {{path: out/rows}}}}"] for kind in ("Csv", "Json", "Avro")},
-    "WriteToParquet": [_PARQUET],
-    "Deduplicate": ["{type: Deduplicate, config: {by: [visitor, page]}}", _PARQUET],
-    "Top": ["{type: Top, config: {n: 3, order_by: sent, group_by: visitor}}", _PARQUET],
-    "Reshuffle": ["{type: Reshuffle}", _PARQUET],
-    "Explode": [
-        "{type: MapToFields, config: {fields: {part: \"split(page, '/')\"}}}",
-        "{type: Explode, config: {fields: part}}",
-        _PARQUET,
-    ],
-    "ValidateWithSchema": [
-        "{type: ValidateWithSchema, config: {schema: {type: object, properties: {sent: {type: integer, minimum: 0}}}}}",
-        _PARQUET,
-    ],
-    "Pipe": ["{type: Pipe, config: {command: [cat], format: csv}}", _PARQUET],
-    "Combine, group": ["{type: Combine, config: {group_by: visitor, combine: {sent: group}}}", _PARQUET],
-    "count windows": [
-        "{type: AssignTimestamps, config: {timestamp: seen}}",
-        "{type: Combine, windowing: {type: count, size: 10}, config: {group_by: page, combine: {sent: sum}}}",
-        _PARQUET,
-    ],
+    "one range of a file": "SELECT count(*), sum(v), max(token) FROM {plain} WHERE id BETWEEN 5000 AND 50000",
+    "flights by route": _total("SELECT count(DISTINCT tailnum) AS x FROM {flights} GROUP BY origin, dest, carrier"),
+    "flights by airport": _total("SELECT max(delay) + count(*) AS x FROM {airports} GROUP BY origin, month(date)"),
 }
 
 
@@ -92,22 +68,12 @@ def wide(engines: Engines, rows: int, scratch: Path) -> str:
     folder = inputs.folder_of(shapes, rows, scratch.parent)
     tables = {path.name.split(".")[0]: quoted(path / "*.csv" if path.is_dir() else path) for path in folder.iterdir()}
     tables["requests"] = quoted(inputs.folder_of(inputs.requests_csv, rows, scratch.parent) / "*.csv")
+    tables["flights"] = quoted(inputs.folder_of(inputs.flights, 0, scratch.parent) / "flights.csv")
+    tables["airports"] = quoted(inputs.folder_of(inputs.more_flights, 0, scratch.parent) / "flights.parquet")
     lines = [""]
     for name, query in QUERIES.items():
         own, other, agree = race_query(engines, query.format_map(tables), scratch, runs=2)
         if not agree:
             raise BenchError(f"`{name}` does not give DuckDB's rows")
         lines.append(f"  {name:<24} {own:7.3f} s   DuckDB {other:7.3f} s   {other / own:5.2f}x")
-    return "\n".join(lines)
-
-
-def steps(engines: Engines, rows: int, scratch: Path) -> str:
-    """Each step by itself."""
-    requests = inputs.folder_of(inputs.requests_csv, rows, scratch.parent) / "*.csv"
-    source, file = json.dumps({"type": "ReadFromCsv", "config": {"path": str(requests)}}), scratch / "step.yaml"
-    lines = [""]
-    for name, chain in STEPS.items():
-        file.write_text(f"pipeline:\n  type: chain\n  transforms: [{', '.join([source, *chain])}]\n")
-        cost = measure([engines.binary, "run", file], scratch)
-        lines.append(f"  {name:<24} {cost.seconds:7.3f} s   CPU {cost.cpu_seconds:6.2f} s   {cost.peak_mib:5.0f} MiB")
     return "\n".join(lines)
