@@ -46,6 +46,7 @@ pub fn too_big(limit: impl std::fmt::Display) -> Error {
 pub fn parse(text: &str, language: Language, shape: &Shape) -> Result<ast::Expr> {
     let mut tokens = tokenize(text)?;
     if language == Language::Generic {
+        check_quoted_names(&tokens, shape)?;
         respell_generic(text, &mut tokens);
     }
     let mut tokens = fuse_distinct_from(tokens);
@@ -97,6 +98,29 @@ fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
         }
     }
     if terms > MAX_TERMS { Err(too_big(format_args!("{MAX_TERMS} names, operators and brackets"))) } else { Ok(tokens) }
+}
+
+/// `"name" = 'x'` is SQL's way to write a column. Here it would compare two constants, and quietly match no row.
+fn check_quoted_names(tokens: &[TokenWithSpan], shape: &Shape) -> Result<()> {
+    use Token::*;
+    let tokens: Vec<&Token> = tokens.iter().map(|it| &it.token).filter(|it| !matches!(it, Whitespace(_))).collect();
+    for (place, three) in tokens.windows(3).enumerate() {
+        let is_whole_operand =
+            !matches!(tokens[..place].last(), Some(Period | StringConcat | Plus | Minus | Mul | Div));
+        if let [Word(word), Eq | Neq | DoubleEq | Lt | LtEq | Gt | GtEq, SingleQuotedString(_) | Number(..)] = three
+            && is_whole_operand
+            && word.quote_style == Some('"')
+            && shape.fields.find(&word.value).is_some()
+        {
+            let name = &word.value;
+            let error =
+                Error::pipeline(format!("\"{name}\" is text in this language, and not the column of that name"));
+            return Err(
+                error.with_help(format!("write the column in backticks, as `{name}`, or text in single quotes"))
+            );
+        }
+    }
+    Ok(())
 }
 
 fn respell_generic(text: &str, tokens: &mut [TokenWithSpan]) {

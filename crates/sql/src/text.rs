@@ -93,7 +93,10 @@ impl Text {
         })?;
         match parser.peek_token() {
             TokenWithSpan { token: Token::EOF, .. } => Ok(query),
-            extra => Err(self.malformed(&format!("unexpected `{}`{}", extra.token, extra.span.start))),
+            TokenWithSpan { token, span } => {
+                let error = self.malformed(&format!("unexpected `{token}`{}", span.start));
+                Err(if token == Token::Div { error.with_help("put a path in single quotes") } else { error })
+            }
         }
     }
 

@@ -118,8 +118,12 @@ fn instants(values: &ArrayRef, on_failure: OnFailure) -> Result<ArrayRef> {
     let explain = |row, cause| {
         let value = arrow::util::display::array_value_to_string(values, row).unwrap_or_default();
         let error = unfit(&format!("{:?}", abridge(&value)), cause);
-        let is_ambiguous = cause == TimeError::Ambiguous;
-        if is_ambiguous { error.with_help("give its format, as in `to_timestamp(x, '%d/%m/%Y')`") } else { error }
+        let help = "give its format, as in `to_timestamp(x, '%d/%m/%Y')`";
+        match cause {
+            TimeError::Ambiguous => error.with_help(help),
+            TimeError::Malformed => error.with_help(format!("{help}; or `TRY_CAST` makes such a value null")),
+            _ => error,
+        }
     };
     let instants: PrimitiveArray<TimestampMicrosecondType> = if let Some(texts) = values.as_string_view_opt() {
         convert_each(values, on_failure, |row| time::parse(texts.value(row).as_bytes()), explain)?

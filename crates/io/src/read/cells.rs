@@ -13,6 +13,7 @@ use arrow::datatypes::{DataType, Date32Type, Decimal128Type, Float64Type, Int64T
 use penstock_model::{Micros, time};
 use penstock_plan::{Error, Result, types};
 
+use super::csv::is_ambiguous;
 use super::instants::{Instants, Moment};
 use super::records::{Fault, Span, excerpt, missed};
 use super::scalar::{EXACT_IN_FLOAT, MOST_DIGITS, Scalar, short_decimal, short_integer};
@@ -25,6 +26,12 @@ pub const BIG_INTEGER: DataType = DataType::Decimal128(MOST_DIGITS, 0);
 pub trait Syntax: Copy {
     /// The part of a cell that is its text as it stands, if that is quick to see.
     fn plain(self, bytes: &[u8], cell: Span) -> Option<Span>;
+
+    /// The part of a cell that is its digits, if it is a plain number.
+    #[inline(always)]
+    fn number(self, _bytes: &[u8], cell: Span) -> Span {
+        cell
+    }
 
     /// A cell's text, which is UTF-8 if the cell is; or `None` for a null.
     fn text(self, cell: &[u8]) -> Option<Cow<'_, [u8]>>;
@@ -72,6 +79,14 @@ impl Column {
     pub fn misfit(&self, row: usize, cell: &[u8], scalar: Scalar) -> Fault {
         let (name, value, kind) = (&self.name, excerpt(cell), types::name(&self.data_type));
         let error = match (self.basis, scalar) {
+            (Basis::Declared | Basis::Computed, Scalar::Word)
+                if is_ambiguous(value.trim_matches(['"', ' ']).as_bytes()) =>
+            {
+                Error::data(format!("`{name}` is `{value}`, and beside `;` its point may mark decimals or thousands"))
+                    .with_help(
+                        "make the column text in `schema`, and then cast it, for thousands after `replace(x, '.', '')`",
+                    )
+            }
             (Basis::Declared, _) => Error::data(format!("`{name}` is `{value}`, but its type is given as {kind}"))
                 .with_help("correct the record, or the type in `schema`"),
             (Basis::Computed, Scalar::Word | Scalar::Code | Scalar::Bool(_)) => {
@@ -208,7 +223,10 @@ impl<S: Syntax> Cells<'_, S> {
             column,
             faults,
             #[inline(always)]
-            |bytes, cell| short_integer(bytes, cell.start as usize, cell.end as usize),
+            |bytes, cell| {
+                let digits = self.syntax.number(bytes, cell);
+                short_integer(bytes, digits.start as usize, digits.end as usize)
+            },
             |scalar, _| if let Scalar::Int(value) = scalar { Some(value) } else { None },
         )
     }
@@ -229,7 +247,10 @@ impl<S: Syntax> Cells<'_, S> {
             column,
             faults,
             #[inline(always)]
-            |bytes, cell| short_decimal(bytes, cell.start as usize, cell.end as usize).filter(|_| has_points),
+            |bytes, cell| {
+                let digits = self.syntax.number(bytes, cell);
+                short_decimal(bytes, digits.start as usize, digits.end as usize).filter(|_| has_points)
+            },
             |scalar, _| match scalar {
                 Scalar::Float(value) => Some(value),
                 Scalar::Int(value) if may_round || value.unsigned_abs() <= EXACT_IN_FLOAT => Some(value as f64),

@@ -30,6 +30,8 @@ pub struct Tally {
     pub words: u64,
     /// The words that are dates.
     pub dates: u64,
+    /// The words that would be numbers if it were known what their point means. Computing on them must fail.
+    pub ambiguous: u64,
     /// The words that a timestamp holds unchanged, and those of them that have a time of day.
     instants: u64,
     clocks: u64,
@@ -96,8 +98,8 @@ impl Tally {
 
     /// The type of its numbers, if they are at least half its values and none is a code.
     pub fn numeric_type(&self) -> Option<DataType> {
-        let numbers = self.integers + self.floats;
-        let is_numeric = numbers > 0 && numbers >= self.words + self.bools && self.codes == 0 && !self.is_nested();
+        let (numbers, words) = (self.integers + self.floats + self.ambiguous, self.words - self.ambiguous);
+        let is_numeric = numbers > 0 && numbers >= words + self.bools && self.codes == 0 && !self.is_nested();
         is_numeric.then_some(match (self.floats, self.big) {
             (0, 0) => DataType::Int64,
             (0, _) => BIG_INTEGER,

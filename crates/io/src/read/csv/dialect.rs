@@ -9,7 +9,7 @@ use penstock_plan::Result;
 
 use super::grid::Grid;
 use super::quotes::Marks;
-use super::syntax::{Decimals, Spelling, unquote, with_decimal_comma};
+use super::syntax::{Decimals, Spelling, is_ambiguous, unquote, with_decimal_comma};
 use crate::read::cells::Syntax;
 use crate::read::records::not_utf8;
 use crate::read::scalar::Scalar;
@@ -224,11 +224,23 @@ impl<'a> Table<'a> {
         header.filled() > 1 && header.is_prose() && 2 * spaced > cells.count()
     }
 
+    /// Whether every point in a number is before three digits, and some column has those beside integers too small to
+    /// have one, as in `5.120` and `256`.
+    fn may_group_thousands(&self) -> bool {
+        let rows = self.lines.get(self.first..).unwrap_or_default();
+        let cells = |column: usize| rows.iter().filter_map(move |row| Some(row.cells.get(column)?.trim_ascii()));
+        let is_decimal = |cell: &[u8]| matches!(Scalar::number(cell), Scalar::Float(_)) && !is_ambiguous(cell);
+        let is_small = |cell: &[u8]| matches!(Scalar::number(cell), Scalar::Int(-999..=999));
+        (0..self.width()).any(|column| cells(column).any(is_ambiguous) && cells(column).any(is_small))
+            && !(0..self.width()).flat_map(cells).any(is_decimal)
+    }
+
     fn spelling(&self) -> Spelling {
         let mut lines = self.lines.iter().skip(self.first);
         let mut cells = lines.clone().flat_map(|line| &line.cells);
         let decimals = match self.marks.delimiter {
             b';' if cells.any(|cell| with_decimal_comma(cell.trim_ascii()) != Scalar::Word) => Decimals::Comma,
+            b';' if self.may_group_thousands() => Decimals::Comma,
             b';' => Decimals::PointOrComma,
             _ => Decimals::Point,
         };

@@ -12,8 +12,8 @@ use penstock_plan::Error;
 pub use self::dialect::{DELIMITERS, Dialect, UNNAMED};
 use self::grid::{Grid, Row};
 pub use self::quotes::{Comments, Quotes};
-pub use self::syntax::Decimals;
 use self::syntax::unquote;
+pub use self::syntax::{Decimals, is_ambiguous};
 use super::cells::Syntax;
 use super::chunk::Chunk;
 use super::instants::Moment;
@@ -67,6 +67,7 @@ pub fn tally(chunk: &Chunk, dialect: &Dialect, columns: &mut Members) -> Records
             }
             if scalar == Scalar::Word {
                 tally.count_date(|| Moment::of(&unquote(cell)));
+                tally.ambiguous += u64::from(is_ambiguous(unquote(cell).trim_ascii()));
             }
             tally.count(scalar);
         }

@@ -16,7 +16,7 @@ pub enum Decimals {
     Point,
     /// Semicolons separate the cells, so a comma may.
     PointOrComma,
-    /// Commas have been seen to, so a point before three digits may group thousands.
+    /// Commas have been seen to, or points have been seen only before three digits, so those may group thousands.
     Comma,
 }
 
@@ -49,6 +49,11 @@ impl Syntax for Spelling {
         }
     }
 
+    #[inline(always)]
+    fn number(self, bytes: &[u8], cell: Span) -> Span {
+        if let [b'"', _, .., b'"'] = cell.of(bytes) { cell.inner() } else { cell }
+    }
+
     fn text(self, cell: &[u8]) -> Option<Cow<'_, [u8]>> {
         Some(unquote(cell)).filter(|text| !text.is_empty() || (!cell.is_empty() && !self.quotes_all))
     }
@@ -72,6 +77,11 @@ pub fn with_decimal_comma(text: &[u8]) -> Scalar {
     let mut number = smallvec::SmallVec::<[u8; 32]>::new();
     number.extend(whole.iter().filter(|byte| **byte != b'.').chain(b".").chain(fraction).copied());
     Scalar::number(&number)
+}
+
+/// Whether text such as `1.234` is a number both with a decimal point and with one that groups thousands.
+pub fn is_ambiguous(text: &[u8]) -> bool {
+    is_grouped(text) && matches!(Scalar::number(text), Scalar::Float(_))
 }
 
 /// Whether points divide the digits into thousands, as in `1.234.567`.
@@ -102,14 +112,18 @@ pub fn is_misquoted(cell: &[u8], line_end: u8) -> bool {
 
 /// A cell without its quotes. One such as `"Big" Al`, which they do not enclose, is kept as it is.
 pub fn unquote(cell: &[u8]) -> Cow<'_, [u8]> {
-    let Some((inner, [])) = split_quoted(cell) else { return cell.into() };
+    let [b'"', inner @ .., b'"'] = cell.trim_ascii_end() else { return cell.into() };
     if !inner.contains(&b'"') {
         return inner.into();
     }
-    let mut is_second = true;
-    let keep = |byte: &u8| {
-        is_second ^= *byte == b'"';
-        is_second
-    };
-    Cow::Owned(inner.iter().copied().filter(keep).collect())
+    // The first quote of each pair is written over. No branch depends on the text, since quotes come at random.
+    let (mut text, mut length, mut is_in_pair, mut is_cut_short) = (vec![0; inner.len()], 0, false, false);
+    for &byte in inner {
+        is_cut_short |= is_in_pair & (byte != b'"');
+        is_in_pair = !is_in_pair & (byte == b'"');
+        text[length] = byte;
+        length += usize::from(!is_in_pair);
+    }
+    text.truncate(length);
+    if is_in_pair || is_cut_short { cell.into() } else { text.into() }
 }

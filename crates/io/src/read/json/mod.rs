@@ -33,6 +33,18 @@ pub fn style(start: &[u8], is_all: bool) -> Option<Style> {
         (b'[' | b'{', None) if !is_all => None,
         (b'[', Some(b'{' | b']') | None) => Some(Style::JsonBrackets),
         (b'{', Some(b'"')) if gap.contains(&b'\n') || gap.contains(&b'\r') => Some(Style::JsonBrackets),
+        (b'{', _) => style_of_objects(start.trim_ascii_start(), is_all),
+        _ => Some(Style::JsonLines),
+    }
+}
+
+/// An object that goes on past its first line is spread over several if it is valid, and else is a line that was cut.
+fn style_of_objects(text: &[u8], is_all: bool) -> Option<Style> {
+    let first_line = memchr::memchr(b'\n', text).unwrap_or(text.len());
+    let mut values = serde_json::Deserializer::from_slice(text).into_iter::<serde::de::IgnoredAny>();
+    match values.next() {
+        Some(Ok(_)) if values.byte_offset() > first_line => Some(Style::JsonBrackets),
+        Some(Err(error)) if error.is_eof() && !is_all && first_line < text.len() => None,
         _ => Some(Style::JsonLines),
     }
 }

@@ -63,7 +63,10 @@ fn inference_changes_no_value() {
 #[test]
 fn a_point_that_may_group_thousands_is_not_guessed() {
     let case = Case::of(csv(), "a;price\nx;1,5\ny;1.234\nz;2,5\n").asking("price", Use::Computed);
-    case.fails_with(&["line 3", "1.234"]);
+    case.fails_with(&["line 3", "1.234", "decimals or thousands"]);
+    for text in ["a;price\n1,5;1.234\n2;5.120\n", "a;price\nx;1.234\ny;5.120\nz;256\n"] {
+        Case::of(csv(), text).asking("price", Use::Computed).fails_with(&["line 2", "decimals or thousands"]);
+    }
 }
 
 #[test]

@@ -10,6 +10,7 @@ fn lines_arrays_and_indented_objects_read_alike() {
     for text in [
         "\u{feff}{\"a\":\"x},\\\"\",\"n\":[1]}\r\n\r\n { \"n\" : [ ] , \"\\u0061\": \"y\" } ",
         "{\"a\":\"x},\\\"\",\"n\":[1]}\r{\"a\":\"y\",\"n\":[]}\r",
+        "{\"a\":\"x},\\\"\",\"n\":[\n1]}\n{\"a\":\"y\",\n\"n\":[]}",
         &clean.to_string(),
         &format!("{clean:#}\n"),
         &format!("{:#}\n{:#}", clean[0], clean[1]),
