@@ -10,7 +10,7 @@ use penstock_io::read::escape_invalid;
 use penstock_model::Micros;
 use penstock_model::time::BEGINNING;
 use penstock_plan::{Demand, Error, Flow, Hidden, Output, Port, Result, Role, Shape, hidden, types};
-use penstock_values::{can_be_event_time, event_times};
+use penstock_values::{all_event_times, can_be_event_time};
 
 use crate::format::{Decoder, Faults, note};
 
@@ -144,15 +144,9 @@ impl Intake {
     }
 
     fn times_in(&self, column: &ArrayRef, faults: &mut Faults) -> Vec<Micros> {
-        let format = self.timing.format.as_deref();
-        let one = |row| match event_times(&column.slice(row, 1), format) {
-            Ok(times) => times[0],
-            Err(bad) => {
-                note(faults, row, Error::data(bad.problem));
-                BEGINNING
-            }
-        };
-        event_times(column, format).unwrap_or_else(|_| (0..column.len()).map(one).collect())
+        let (times, bad) = all_event_times(column, self.timing.format.as_deref());
+        bad.into_iter().for_each(|bad| note(faults, bad.row, Error::data(bad.problem)));
+        times
     }
 
     fn set_aside(&self, messages: &impl Messages, payloads: &[Option<&[u8]>], faults: Faults) -> Result<RecordBatch> {

@@ -3,7 +3,7 @@
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Date32Type, Float64Type, Int64Type, TimestampMicrosecondType};
 use penstock_model::Micros;
-use penstock_model::time::{self, DAY, TimeError};
+use penstock_model::time::{self, BEGINNING, DAY, TimeError};
 use penstock_plan::types::{self, ANY, TEXT};
 use serde_json::Value;
 
@@ -35,6 +35,19 @@ pub fn event_times(array: &ArrayRef, format: Option<&str>) -> Result<Vec<Micros>
     let Some(row) = first_null else { return read_present(array, format) };
     read_present(&array.slice(0, row), format)?;
     Err(BadTime { row, problem: "the event time is null".into() })
+}
+
+/// The same, going on past the values that are not event times. Their rows get [`BEGINNING`].
+pub fn all_event_times(array: &ArrayRef, format: Option<&str>) -> (Vec<Micros>, Vec<BadTime>) {
+    let mut bad = Vec::new();
+    let one = |row| match event_times(&array.slice(row, 1), format) {
+        Ok(times) => times[0],
+        Err(BadTime { problem, .. }) => {
+            bad.push(BadTime { row, problem });
+            BEGINNING
+        }
+    };
+    (event_times(array, format).unwrap_or_else(|_| (0..array.len()).map(one).collect()), bad)
 }
 
 fn read_present(array: &ArrayRef, format: Option<&str>) -> Result<Vec<Micros>, BadTime> {

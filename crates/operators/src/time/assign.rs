@@ -8,7 +8,7 @@ use penstock_model::{Micros, WatermarkEstimator, duration};
 use penstock_plan::{
     Demand, Error, Flow, Hidden, Operator, Output, Port, Progress, Result, Shape, Transform, Use, Worker, hidden, types,
 };
-use penstock_values::{can_be_event_time, event_times};
+use penstock_values::{BadTime, all_event_times, can_be_event_time};
 
 use crate::rowwise::{ErrorOutput, Fallible, Screen};
 use crate::tagged;
@@ -116,16 +116,13 @@ struct Stamper {
 impl Stamper {
     /// Each row's time. That of a row that fails means nothing.
     fn times(&self, screen: &mut Screen) -> Result<Vec<Micros>> {
-        let values = screen.evaluate(&self.timestamp)?;
-        let one = |row| match event_times(&values.slice(row, 1), None) {
-            Ok(times) => Ok(times[0]),
-            Err(bad) => {
-                let error = Error::data(format!("`{:#}` gives no event time: {}", self.timestamp, bad.problem));
-                let hint = "filter such rows out first, or parse them as in `to_timestamp(day, '%d/%m/%Y')`";
-                screen.reject(row, error.with_help(hint)).map(|()| BEGINNING)
-            }
-        };
-        event_times(&values, None).or_else(|_| (0..values.len()).map(one).collect())
+        let (times, bad) = all_event_times(&screen.evaluate(&self.timestamp)?, None);
+        for BadTime { row, problem } in bad {
+            let error = Error::data(format!("`{:#}` gives no event time: {problem}", self.timestamp));
+            let hint = "filter such rows out first, or parse them as in `to_timestamp(day, '%d/%m/%Y')`";
+            screen.reject(row, error.with_help(hint))?;
+        }
+        Ok(times)
     }
 }
 

@@ -11,7 +11,7 @@ use penstock_io::read::{EventTime, REJECTED_COLUMNS};
 use penstock_model::time::{self, BEGINNING};
 use penstock_model::{Micros, WatermarkEstimator};
 use penstock_plan::{Demand, Error, Flow, Hidden, Output, Port, Result, Role, Shape, hidden, types};
-use penstock_values::{Encoder, event_times};
+use penstock_values::{Encoder, all_event_times};
 
 pub use super::cells::{Cell, EPOCH, Form};
 use super::cells::{decode, explain};
@@ -168,14 +168,8 @@ impl Rows {
 
     fn times(&self, event_time: &EventTime, rows: &RecordBatch, problems: &mut Problems) -> Result<Vec<Micros>> {
         let (column, format) = (hidden::column(rows, &event_time.field)?, event_time.format.as_deref());
-        let mut one_time = |row| match event_times(&column.slice(row, 1), format) {
-            Ok(times) => times[0],
-            Err(bad) => {
-                problems.entry(row).or_insert(bad.problem);
-                BEGINNING
-            }
-        };
-        let times = event_times(column, format).unwrap_or_else(|_| (0..rows.num_rows()).map(&mut one_time).collect());
+        let (times, bad) = all_event_times(column, format);
+        bad.into_iter().for_each(|bad| _ = problems.entry(bad.row).or_insert(bad.problem));
         let mut estimator = WatermarkEstimator::new(0);
         estimator.observe(&times, time::now());
         self.newest.fetch_max(estimator.newest(), Ordering::Relaxed);
