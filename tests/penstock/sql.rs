@@ -16,6 +16,7 @@ trials![
     a_limit_ends_a_series,
     a_row_that_fails_does_not_end_an_endless_query,
     a_partition_that_outgrows_memory_gives_the_same_values,
+    a_filter_passes_over_the_row_groups_that_it_rules_out,
     a_mistake_is_pointed_at,
     a_file_and_a_cte_are_each_computed_once,
     joins_are_ordered_so_that_each_has_a_key,
@@ -150,6 +151,52 @@ fn a_partition_that_outgrows_memory_gives_the_same_values() {
     assert_eq!(whole.lines().count(), 20001);
     assert_eq!(whole.lines().zip(stretches.lines()).find(|(one, other)| one != other), None);
     assert_eq!(whole.len(), stretches.len());
+}
+
+fn a_filter_passes_over_the_row_groups_that_it_rules_out() {
+    let sandbox = Sandbox::new();
+    let typed = "{type: MapToFields, config: {language: sql, fields: {n: n, word: 'CAST(n AS VARCHAR)', \
+        day: CAST(to_timestamp(n * 86400) AS DATE), price: 'CAST(n / 4e0 AS DECIMAL(9, 2))'}}}";
+    for first in [1, 11, 21] {
+        let rows =
+            format!("{{type: Create, config: {{elements: [{{n: {first}}}, {{n: null}}, {{n: {}}}]}}}}", first + 8);
+        sandbox.chain(&[&rows, typed, &format!("{{type: WriteToParquet, config: {{path: in/{first}}}}}")]);
+        sandbox.run(&["--workers", "1"]).succeeds();
+    }
+    let conditions = [
+        ("n = 11", 3),
+        ("n == 15", 3),
+        ("n = 10", 0),
+        ("n > 19", 3),
+        ("n >= 19", 6),
+        ("9.5 > n AND word <> 'x'", 3),
+        ("n BETWEEN 9 AND 11", 6),
+        ("day < '1970-01-12'", 3),
+        ("day <= '1970-01-12 08:00:00'", 6),
+        ("price > 5", 3),
+        ("word >= '3'", 3),
+        ("word > 20", 9),
+        ("n = 1 OR n = 29", 9),
+        ("NOT n < 20", 9),
+        ("n == null", 9),
+    ];
+    for (condition, rows_read) in conditions {
+        let [(kept, read), (expected, all)] = [condition.into(), format!("coalesce({condition}, false)")].map(|keep| {
+            let filter = format!("{{type: Filter, config: {{keep: \"{keep}\"}}}}");
+            sandbox.chain(&[
+                "{type: ReadFromParquet, config: {path: in}}",
+                &filter,
+                "{type: WriteToJson, config: {path: '-'}}",
+            ]);
+            let Outcome { lines, stderr, .. } = sandbox.run(&[]).succeeds();
+            (lines, stderr)
+        });
+        assert_eq!(kept, expected, "{condition}");
+        assert!(
+            read.contains(&format!(": {rows_read} rows read")) && all.contains("9 rows read"),
+            "{condition}: {read}"
+        );
+    }
 }
 
 fn a_mistake_is_pointed_at() {

@@ -20,6 +20,7 @@ mod library;
 pub mod logical;
 mod node;
 mod python;
+mod restrict;
 mod rules;
 mod script;
 mod syntax;

@@ -14,6 +14,10 @@ use datafusion_expr::ColumnarValue;
 use penstock_plan::{Error, ErrorKind, Result, hidden, types};
 
 use crate::from_datafusion;
+use crate::restrict::Limit;
+
+/// More would make a long chain of conditions quadratic.
+const MOST_LIMITS: usize = 32;
 
 /// Computes a column of the given length from its operands.
 type Kernel = Box<dyn Fn(&[ColumnarValue], usize) -> Result<ArrayRef> + Send + Sync>;
@@ -71,6 +75,8 @@ pub struct Node {
     depth: usize,
     /// The column that it reads as an instant, if that is all that it does.
     pub instant_of: Option<Arc<str>>,
+    /// Some of the comparisons that hold wherever it is true.
+    pub limits: Arc<[Limit]>,
 }
 
 impl Node {
@@ -87,7 +93,8 @@ impl Node {
         let depth = children.iter().map(|child| child.depth).max().unwrap_or(0) + usize::from(!is_leaf);
         let is_constant =
             effect != Effect::Volatile && !is_leaf && children.iter().all(|child| child.as_literal().is_some());
-        let node = Self { operation: Arc::new(operation), data_type, effect, depth, instant_of: None };
+        let node =
+            Self { operation: Arc::new(operation), data_type, effect, depth, instant_of: None, limits: Arc::default() };
         // A constant that fails is left to fail when a row reaches it, which may be never.
         is_constant.then(|| node.constant().ok()).flatten().map_or(node, Self::literal)
     }
@@ -136,7 +143,14 @@ impl Node {
 
     /// `AND` of two booleans. The right side can't fail on a row for which the left is false.
     pub fn and(self, right: Self) -> Self {
-        Self::new(Operation::Logic { decisive: false, left: self, right }, DataType::Boolean, Effect::Pure)
+        let limits = self.limits.iter().chain(&*right.limits).take(MOST_LIMITS).cloned().collect();
+        let both = Self::new(Operation::Logic { decisive: false, left: self, right }, DataType::Boolean, Effect::Pure);
+        both.within(limits)
+    }
+
+    /// The same node, known to be true only within these limits.
+    pub fn within(self, limits: Arc<[Limit]>) -> Self {
+        Self { limits, ..self }
     }
 
     /// `OR` of two booleans. The right side can't fail on a row for which the left is true.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use crate::hidden::is_hidden;
-use crate::{Demand, Error, Flow, Kept, Place, Port, Result, Role, Shape, Sink, Source, Transform};
+use crate::{Demand, Error, Flow, Kept, Place, Port, Restriction, Result, Role, Shape, Sink, Source, Transform};
 
 /// One output of one step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -244,9 +244,13 @@ impl Plan {
         self.check_no_feedback()?;
         self.check_outputs_survive()?;
         for index in (0..self.steps.len()).rev() {
+            let restrictions = self.restrictions(index);
             let step = &mut self.steps[index];
             let needs = match &mut step.action {
-                Action::Source(source) => source.prune(&step.demands).map(|()| Vec::new()),
+                Action::Source(source) => {
+                    source.restrict(restrictions);
+                    source.prune(&step.demands).map(|()| Vec::new())
+                }
                 Action::Transform(transform) => transform.prune(&step.demands),
                 Action::Sink(sink) => Ok(vec![sink.demand()]),
             };
@@ -261,6 +265,24 @@ impl Plan {
             }
         }
         Ok(())
+    }
+
+    /// What the filters that all of a source's rows go through ask of them. In a stream every row moves the watermark, and
+    /// a source with a second output has rows to give there too.
+    fn restrictions(&self, source: usize) -> Vec<Restriction> {
+        let (mut rows, mut all) = (Collection { step: source, port: 0 }, Vec::new());
+        let Step { action: Action::Source(_), ports, .. } = &self.steps[source] else { return all };
+        while matches!(&ports[..], [only] if only.shape.flow == Flow::Batch) {
+            let mut readers = self.steps.iter().enumerate().filter(|(_, step)| step.inputs.contains(&rows));
+            let (Some((step, Step { action: Action::Transform(filter), .. })), None) = (readers.next(), readers.next())
+            else {
+                break;
+            };
+            let Some(more) = filter.restrictions() else { break };
+            all.extend(more);
+            rows.step = step;
+        }
+        all
     }
 
     fn check_inputs_survive(&self) -> Result<()> {

@@ -6,7 +6,7 @@ use std::time::Instant;
 use penstock_model::Micros;
 use serde::{Deserialize, Serialize};
 
-use crate::{Attempt, Bid, Demand, Output, Port, Progress, Result, Worker};
+use crate::{Attempt, Bid, Demand, Output, Port, Progress, Restriction, Result, Worker};
 
 /// A source as it was planned, shared by all workers.
 pub trait Source: Send + Sync {
@@ -15,6 +15,9 @@ pub trait Source: Send + Sync {
 
     /// Its outputs, in the order that [`Output::emit`] numbers them.
     fn ports(&self) -> Vec<Port>;
+
+    /// Learns that rows outside these limits have no effect, and may be left out. Called before [`Source::prune`].
+    fn restrict(&mut self, _restrictions: Vec<Restriction>) {}
 
     /// Learns what is read of each output; the rest need never be converted. Called once, before [`Source::open`].
     fn prune(&mut self, outputs: &[Demand]) -> Result<()>;

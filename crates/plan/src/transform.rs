@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use arrow::array::RecordBatch;
 use penstock_model::Micros;
 
-use crate::{Demand, Error, Port, Progress, Result};
+use crate::{Demand, Error, Port, Progress, Restriction, Result};
 
 /// One of a job's threads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,6 +101,11 @@ pub trait Transform: Send + Sync {
         None
     }
 
+    /// For a step that only drops rows, and has no other effect: what holds of those that it keeps.
+    fn restrictions(&self) -> Option<Vec<Restriction>> {
+        None
+    }
+
     /// How many rows it needs, if they are the first of its input.
     fn rows_needed(&self) -> Option<u64> {
         None
@@ -177,7 +182,8 @@ pub trait Operator {
     }
 
     /// Takes up one batch of a snapshot, keeping the keys that are its own: the number of workers may have changed. It
-    /// is given, in order, the batches of each earlier worker whose key groups overlap its own.
+    /// is given, in order, the batches of each earlier worker whose key groups overlap its own, and perhaps those of
+    /// all the others.
     fn restore(&mut self, _batch: &RecordBatch) -> Result<()> {
         Ok(())
     }

@@ -4,6 +4,7 @@ pub mod any;
 mod case;
 mod cast;
 mod decimals;
+mod equality;
 mod numbers;
 pub mod split;
 pub mod times;
@@ -11,6 +12,7 @@ pub mod times;
 pub use case::{Case, change_case};
 pub use cast::{OnFailure, cast, respell};
 pub use decimals::{short_arithmetic, within_digits};
+pub use equality::is_any_text;
 pub use numbers::{
     EXACT, Number, arithmetic, arithmetic_error, compare_numbers, exact_floats, mixed_arithmetic, repeat_lengths, shift,
 };

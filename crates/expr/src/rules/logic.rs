@@ -22,7 +22,8 @@ pub fn condition(node: Node) -> Result<Node> {
 
 /// Whether a value of any type counts as true in a filter.
 pub fn truthy(node: Node) -> Node {
-    node.map(DataType::Boolean, Effect::Pure, kernels::truthy)
+    let limits = node.limits.clone();
+    node.map(DataType::Boolean, Effect::Pure, kernels::truthy).within(limits)
 }
 
 /// `NOT`.

@@ -1,11 +1,12 @@
 //! What a source's readers share: the input that is still unclaimed, and how far event time has come.
 
 use std::io::PipeWriter;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, TryRecvError};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use penstock_model::time::{self, BEGINNING};
 use penstock_model::{Micros, WatermarkEstimator};
 use penstock_plan::{Bid, Flow, Progress, Result};
@@ -60,7 +61,7 @@ struct Readers(Mutex<Vec<Thread>>);
 
 impl Readers {
     fn all(&self) -> MutexGuard<'_, Vec<Thread>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     fn wake(&self) {
@@ -176,13 +177,9 @@ impl Board {
         self.readers.all().push(thread::current());
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// The next piece, for a reader that is in `step`. It waits only for another reader's turn at a file.
     pub fn claim(&self, step: u64) -> Result<Claim> {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         loop {
             if self.flow != Flow::Batch && step < state.step {
                 return Ok(Claim::Nothing { retry: None });
@@ -198,14 +195,14 @@ impl Board {
                 return Ok(Claim::Nothing { retry: self.fall_quiet(&mut state) });
             }
             let Some((id, number, mut cursor)) = state.partitions.lend() else {
-                state = self.cursor_returned.wait(state).unwrap_or_else(PoisonError::into_inner);
+                self.cursor_returned.wait(&mut state);
                 continue;
             };
             (state.step, state.quiet) = (step, None);
             let ticket = ticket(id, number, state.watermark);
             drop(state);
             let piece = cursor.next();
-            state = self.lock();
+            state = self.state.lock();
             if piece.is_some() && !cursor.is_finished() {
                 state.partitions.restore(id, cursor);
             } else {
@@ -265,7 +262,7 @@ impl Board {
         if newest == BEGINNING {
             return;
         }
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         state.partitions.observe(ticket.partition, newest);
         state.overall.observe(&[newest], newest);
         drop(state);
@@ -276,7 +273,7 @@ impl Board {
 
     /// A promise about the rows that are not yet claimed.
     pub fn progress(&self) -> Progress {
-        let state = &mut *self.lock();
+        let state = &mut *self.state.lock();
         let has_files = state.partitions.len() > 0;
         if state.pipe.is_none() && (state.is_draining || (!has_files && state.watcher.is_none())) {
             return Progress::END;
@@ -305,14 +302,14 @@ impl Board {
 
     /// Takes in what all hosts have bid. While any of them has input, none is idle.
     pub fn hear(&self, settled: Bid) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         state.settled = state.settled.max(Some(settled.watermark));
         state.quiet = state.quiet.filter(|_| settled.is_resting);
     }
 
     /// What has been emitted, while the readers are between two calls.
     pub fn position(&self) -> Position {
-        let state = self.lock();
+        let state = self.state.lock();
         let (next_number, newest, watermark) = (self.pipe_number + 1, state.overall.newest(), state.watermark);
         let mut position = Position { next_number, newest, watermark, ..Position::default() };
         if let Some(watcher) = &state.watcher {
@@ -331,7 +328,7 @@ impl Board {
 
     /// Hands out nothing more, but for what has been taken from a pipe.
     pub fn drain(&self) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         (state.is_draining, state.pipe_stop) = (true, None);
     }
 }

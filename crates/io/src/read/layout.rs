@@ -6,8 +6,8 @@ use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringViewArray, UInt64A
 use arrow::compute::{filter, filter_record_batch};
 use arrow::datatypes::DataType;
 use penstock_model::Micros;
-use penstock_plan::{Demand, Error, Hidden, Result, hidden, types};
-use penstock_values::event_times;
+use penstock_plan::{Demand, Error, Hidden, Restriction, Result, hidden, types};
+use penstock_values::{BadTime, all_event_times};
 
 use super::cells::{self, Basis, Cells, Column, Syntax};
 use super::chunk::{Chunk, Flaw, Style, at_line, count_lines};
@@ -59,6 +59,8 @@ pub struct Layout {
     /// The pipeline chose the columns, so any others are passed over.
     pub is_declared: bool,
     pub read: Vec<ReadColumn>,
+    /// Rows outside these may be left out.
+    pub restrictions: Vec<Restriction>,
     time_format: Option<String>,
     filename_column: Option<String>,
     gives_time: bool,
@@ -79,6 +81,7 @@ impl Layout {
             names,
             is_declared: options.schema.is_some() || matches!(options.format, ReadFormat::Parquet { columns: Some(_) }),
             read: all.filter(|read| read.is_demanded || read.is_event_time).collect(),
+            restrictions: Vec::new(),
             time_format: options.event_time.as_ref().and_then(|event_time| event_time.format.clone()),
             filename_column: options.filename_column().filter(|name| demand.has(name)).map(String::from),
             gives_time: demand.has(Hidden::Time.name()),
@@ -170,18 +173,16 @@ impl Layout {
 
     fn times(&self, array: &ArrayRef, faults: &mut Vec<Fault>) -> Vec<Micros> {
         let format = self.time_format.as_deref();
-        let one = |row: usize| match event_times(&array.slice(row, 1), format) {
-            Ok(times) => times[0],
-            Err(bad) => {
-                let is_spelling = format.is_none() && *array.data_type() != DataType::Null && array.is_valid(row);
-                let help = if is_spelling { "give its pattern in `event_time.format`" } else { "correct the record" };
-                let error =
-                    Error::data(bad.problem).with_help(format!("{help}, or set it aside with `error_handling`"));
-                faults.push(Fault { row, error });
-                0
+        let (times, bad) = all_event_times(array, format);
+        faults.extend(bad.into_iter().map(|BadTime { row, problem }| {
+            let is_spelling = format.is_none() && *array.data_type() != DataType::Null && array.is_valid(row);
+            let help = if is_spelling { "give its pattern in `event_time.format`" } else { "correct the record" };
+            Fault {
+                row,
+                error: Error::data(problem).with_help(format!("{help}, or set it aside with `error_handling`")),
             }
-        };
-        event_times(array, format).unwrap_or_else(|_| (0..array.len()).map(one).collect())
+        }));
+        times
     }
 
     /// Adds the hidden columns, and takes out the rows with faults, of which it gives one for each row.

@@ -1,8 +1,9 @@
 //! What one planning of a job leaves for the next.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::{Mutex, MutexGuard};
 use penstock_model::time::{self, Micros};
 use penstock_plan::{Demand, Error, ErrorKind, Result, Use};
 use serde::{Deserialize, Serialize};
@@ -215,6 +216,6 @@ impl Learned {
     }
 
     pub(super) fn memory(&self) -> MutexGuard<'_, Memory> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }

@@ -37,6 +37,7 @@ mod simd;
 mod source;
 mod stamp;
 mod stated;
+mod statistics;
 mod survey;
 mod tally;
 #[cfg(test)]

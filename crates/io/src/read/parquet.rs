@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::fs::File;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema};
+use parking_lot::Mutex;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
@@ -24,6 +25,7 @@ use super::layout::Layout;
 use super::position::{Bookmark, Part};
 use super::ranges::{Coming, Fetched};
 use super::stated::{Projection, Rows, damaged, shielded};
+use super::statistics::rules_out;
 
 const PARQUET: &str = "Parquet";
 /// How many row groups of an object are fetched before any worker has claimed them.
@@ -67,14 +69,7 @@ fn read_footer(file: &impl ChunkReader) -> Result<ArrowReaderMetadata> {
 type Ahead = Arc<Mutex<HashMap<u64, Option<Coming>>>>;
 
 /// The row groups that have been handed out and are not finished, with the rows that each has given.
-#[derive(Clone)]
-struct Begun(Arc<Mutex<BTreeMap<u64, u64>>>);
-
-impl Begun {
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<u64, u64>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
+type Begun = Arc<Mutex<BTreeMap<u64, u64>>>;
 
 /// A worker's claim on a row group, which ends when it is dropped.
 struct Lease {
@@ -116,7 +111,7 @@ impl RowGroups {
             footer: None,
             range: part.range.clone(),
             next: *offset,
-            begun: Begun(Arc::new(Mutex::new(begun.clone()))),
+            begun: Arc::new(Mutex::new(begun.clone())),
             resumed: begun.keys().rev().copied().collect(),
             ahead: Ahead::default(),
             has_ended: false,
@@ -210,19 +205,20 @@ impl RowGroup {
     }
 
     /// Starts to read the columns that `layout` asks for.
-    pub fn open(self, layout: &Layout) -> Result<Batches> {
+    pub fn open(mut self, layout: &Layout) -> Result<Batches> {
         let projection = Projection::new(self.fields(), layout)?;
+        self.lease.take_if(|lease| rules_out(&self.footer, lease.index as usize, layout));
         let roots = || ProjectionMask::roots(self.footer.parquet_schema(), projection.fields.iter().copied());
         let mask = guarded(|| Ok::<_, Error>(roots()))?;
         let reader = match self.file.object() {
-            Some(object) => self.reader(self.fetch(&object?, &mask)?, mask)?,
+            Some(object) => self.reader(self.fetch(&object?, &mask, layout)?, mask)?,
             None => self.reader(open(&self.file)?, mask)?,
         };
         Ok(Batches { reader, projection, name: self.name, next_row: self.first_row + self.skipped, lease: self.lease })
     }
 
     /// Fetches its columns, and asks for those of the next groups.
-    fn fetch(&self, object: &Object, mask: &ProjectionMask) -> Result<Fetched> {
+    fn fetch(&self, object: &Object, mask: &ProjectionMask, layout: &Layout) -> Result<Fetched> {
         let start = |index: Option<u64>| {
             let group = index.and_then(|index| self.footer.metadata().row_groups().get(index as usize));
             let chunks = group.into_iter().flat_map(|group| group.columns()).enumerate();
@@ -230,9 +226,10 @@ impl RowGroup {
             Coming::start(object, self.file.stamp.size, read)
         };
         let index = self.lease.as_ref().map(|lease| lease.index);
-        let mut ahead = self.ahead.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut ahead = self.ahead.lock();
         let own = index.and_then(|index| ahead.insert(index, None)?).map_or_else(|| start(index), Ok)?;
-        for next in self.unclaimed.clone().take(GROUPS_AHEAD) {
+        let coming = self.unclaimed.clone().take(GROUPS_AHEAD);
+        for next in coming.filter(|&next| !rules_out(&self.footer, next as usize, layout)) {
             ahead.entry(next).or_insert_with(|| start(Some(next)).ok());
         }
         drop(ahead);

@@ -9,8 +9,8 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::Fields;
 use penstock_model::time::BEGINNING;
 use penstock_plan::{
-    Attempt, Demand, Error, ErrorKind, Flow, Host, Output, Port, Reader, Result, Role, Shape, Source, Use, Worker,
-    types,
+    Attempt, Demand, Error, ErrorKind, Flow, Host, Output, Port, Reader, Restriction, Result, Role, Shape, Source, Use,
+    Worker, types,
 };
 use penstock_store::{is_in_local_cloud, is_url, where_to_look};
 
@@ -55,6 +55,7 @@ pub struct FileSource {
     columns: Vec<Column>,
     /// Which column holds the event time.
     event_time: Option<usize>,
+    restrictions: Vec<Restriction>,
     layout: Arc<Layout>,
     host: Host,
     /// Where earlier runs had got to.
@@ -93,6 +94,7 @@ impl FileSource {
             lesson: Lesson::default(),
             columns: Vec::new(),
             event_time: None,
+            restrictions: Vec::new(),
             layout: Arc::default(),
             host: ALONE,
             earlier: Position::default(),
@@ -286,7 +288,9 @@ fn find_input(options: &ReadOptions, learned: &Learned) -> Result<(Kind, Arc<[St
     files.iter().try_for_each(|file| check_packing(&file.path))?;
     if files.is_empty() && options.watch.is_none() {
         let error = Error::pipeline(format!("no file matches {path}")).about(path);
-        return Err(error.with_help(where_to_look(path)));
+        let has_shards = list(&format!("{path}-*")).is_ok_and(|shards| !shards.is_empty());
+        let shards = has_shards.then(|| format!("a writer numbers its files, so read `{path}-*`"));
+        return Err(error.with_help(shards.unwrap_or_else(|| where_to_look(path))));
     }
     if options.watch.is_none() {
         lesson.take_files(files.clone());
@@ -332,6 +336,10 @@ impl Source for FileSource {
         ports
     }
 
+    fn restrict(&mut self, restrictions: Vec<Restriction>) {
+        self.restrictions = restrictions;
+    }
+
     fn prune(&mut self, outputs: &[Demand]) -> Result<()> {
         let demand = outputs.first().cloned().unwrap_or_default();
         self.lesson = {
@@ -354,7 +362,9 @@ impl Source for FileSource {
             let chunk_bytes = self.opener.cutting.chunk_bytes.min(CELLS_PER_CHUNK / inferred.count().max(1));
             self.opener.cutting = Arc::new(Cutting { chunk_bytes, ..(*self.opener.cutting).clone() });
         }
-        self.layout = Arc::new(Layout::new(&self.options, columns, self.event_time, &demand));
+        let mut layout = Layout::new(&self.options, columns, self.event_time, &demand);
+        layout.restrictions = std::mem::take(&mut self.restrictions);
+        self.layout = Arc::new(layout);
         Ok(())
     }
 

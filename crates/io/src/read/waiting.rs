@@ -1,6 +1,8 @@
 //! A stream with no `schema` can't be planned until its first rows have come.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 /// Lets another thread see what the planning is waiting for. Its clones share that.
 #[derive(Clone, Default)]
@@ -13,17 +15,13 @@ pub struct Waiting {
 impl Waiting {
     /// The path of the stream that has yet to give a row.
     pub fn path(&self) -> Option<String> {
-        self.lock().clone()
+        self.path.lock().clone()
     }
 
     pub(super) fn during<T>(&self, path: &str, wait: impl FnOnce() -> T) -> T {
-        *self.lock() = Some(path.into());
+        *self.path.lock() = Some(path.into());
         let outcome = wait();
-        *self.lock() = None;
+        *self.path.lock() = None;
         outcome
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Option<String>> {
-        self.path.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -3,7 +3,7 @@
 use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::FilterBuilder;
 use penstock_expr::Expr;
-use penstock_plan::{Demand, Operator, Output, Port, Result, Shape, Transform, Use, Worker};
+use penstock_plan::{Demand, Operator, Output, Port, Restriction, Result, Shape, Transform, Use, Worker};
 
 use super::{ErrorOutput, Fallible};
 
@@ -48,6 +48,10 @@ impl Transform for Filter {
         let mut needed = self.read.clone();
         self.keep.add_to(&mut needed, Use::Computed);
         Ok(self.errors.prune(outputs, needed))
+    }
+
+    fn restrictions(&self) -> Option<Vec<Restriction>> {
+        (!self.errors.exists()).then(|| self.keep.restrictions())
     }
 
     fn open(&self, _worker: Worker) -> Result<Box<dyn Operator>> {
