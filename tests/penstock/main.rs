@@ -14,6 +14,7 @@ macro_rules! trials {
     };
 }
 
+mod aggregates;
 mod broker;
 mod cases;
 mod cluster;
@@ -56,6 +57,7 @@ fn main() -> std::process::ExitCode {
     // SAFETY: no thread has been started.
     unsafe { sandbox::keep_off_the_cloud() };
     let suites = [
+        aggregates::trials,
         cases::trials,
         cluster::trials,
         command_line::trials,

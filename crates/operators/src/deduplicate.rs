@@ -93,7 +93,7 @@ impl Transform for Deduplicate {
     }
 
     fn open(&self, worker: Worker) -> Result<Box<dyn Operator>> {
-        Ok(spilling(Receiver::new(&self.rule, worker)?, self.rule.flow, self.budget.as_ref()))
+        spilling(Receiver::new(&self.rule, worker)?, self.rule.flow, self.budget.as_ref())
     }
 
     fn state_signature(&self) -> Option<String> {
@@ -322,14 +322,17 @@ impl Operator for Receiver {
     }
 
     fn restore(&mut self, batch: &RecordBatch) -> Result<()> {
-        let own = keep_own(batch, &self.keyer.keys(batch)?, self.keyer.worker)?;
-        if tagged::kind(batch) == KEPT { self.admit_all(&own).map(drop) } else { self.push(0, own, &mut Vec::new()) }
+        self.take_up(keep_own(batch, &self.keyer.keys(batch)?, self.keyer.worker)?)
     }
 }
 
 impl Keyed for Receiver {
     fn keys_of_state(&self, batch: &RecordBatch) -> Result<Option<Keys>> {
         self.keyer.keys(batch).map(Some)
+    }
+
+    fn take_up(&mut self, own: RecordBatch) -> Result<()> {
+        if tagged::kind(&own) == KEPT { self.admit_all(&own).map(drop) } else { self.push(0, own, &mut Vec::new()) }
     }
 
     fn blank(&self) -> Result<Self> {

@@ -5,6 +5,7 @@ mod deduplicate;
 pub mod grouping;
 #[doc(hidden)]
 pub mod keys;
+mod places;
 mod prefetch;
 pub mod relational;
 pub mod rounds;

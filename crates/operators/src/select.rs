@@ -5,6 +5,8 @@ use arrow::compute::{concat_batches, take_arrays};
 use arrow::row::{RowConverter, SortField};
 use penstock_plan::{BATCH_ROWS, Hidden, Result};
 
+use crate::places::sorted_places;
+
 /// The rows at these places, in this order.
 pub fn take_rows(batch: &RecordBatch, rows: &UInt32Array) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
@@ -28,7 +30,7 @@ pub fn in_time_order(batches: Vec<RecordBatch>, mut each: impl FnMut(RecordBatch
     let columns: Vec<ArrayRef> = time.into_iter().chain(ties).cloned().collect();
     let rows = RowConverter::new(columns.iter().map(|column| SortField::new(column.data_type().clone())).collect())?
         .convert_columns(&columns)?;
-    let mut places: Vec<u32> = (0..all.num_rows() as u32).collect();
-    places.sort_by_key(|&place| rows.row(place as usize));
-    places.chunks(BATCH_ROWS).try_for_each(|places| each(take_rows(&all, &places.to_vec().into())?))
+    let places = sorted_places(&rows);
+    drop(rows);
+    places.values().chunks(BATCH_ROWS).try_for_each(|places| each(take_rows(&all, &places.to_vec().into())?))
 }

@@ -71,6 +71,12 @@ fn await_rows(sandbox: &Sandbox, count: usize) -> Vec<String> {
 }
 
 fn drain(running: Running) -> Outcome {
+    // A job that had nothing left to do may not have got as far as taking the signal.
+    wait_until("the job takes signals", || {
+        let status = fs::read_to_string(format!("/proc/{}/status", running.id())).unwrap_or_default();
+        let caught = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigCgt:")?.trim(), 16).ok());
+        caught.is_none_or(|signals| signals >> (libc::SIGUSR1 - 1) & 1 == 1)
+    });
     running.signal(libc::SIGUSR1);
     running.wait().succeeds()
 }

@@ -108,7 +108,7 @@ fn no_secret_is_shown_or_stored() {
             said += &String::from_utf8_lossy(&std::fs::read(sandbox.path(&file)).unwrap());
         }
     }
-    assert!(said.contains("penstock checkpoint 1") && said.contains("capture public.t"));
+    assert!(said.contains("penstock checkpoint 2") && said.contains("capture public.t"));
     // A snippet may be cut anywhere.
     assert!(!said.contains(&PASSWORD[..6]) && !said.contains(&PASSWORD[5..]), "{said}");
 }

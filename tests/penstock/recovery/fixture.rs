@@ -1,12 +1,13 @@
-//! Checkpoints that an earlier release wrote, in `tests/fixtures/checkpoint-1`, whose README says what they hold.
+//! Checkpoints that an earlier release wrote, in `tests/fixtures`, whose READMEs say what they hold.
 
 use std::path::Path;
 
 use super::*;
 use crate::sandbox::repository;
 
-/// Each job's folder, and how many steps it has taken.
-const JOBS: [(&str, usize); 4] = [("stream", 3), ("relational", 2), ("features", 2), ("rounds", 4)];
+/// Each job's format and folder, and how many steps it has taken.
+const JOBS: [(&str, usize); 6] =
+    [("1/stream", 3), ("1/relational", 2), ("1/keys", 2), ("1/features", 2), ("1/rounds", 4), ("2/keys", 2)];
 
 pub fn all_trials() -> Vec<Trial> {
     let trial = |name: &str, test: fn()| {
@@ -16,13 +17,13 @@ pub fn all_trials() -> Vec<Trial> {
         })
     };
     vec![
-        trial("a checkpoint of format 1 is resumed", resume),
+        trial("a checkpoint of each format is resumed", resume),
         trial("write the checkpoints that are absent", write).with_ignored_flag(true),
     ]
 }
 
 fn folder(job: &str) -> std::path::PathBuf {
-    repository("tests/fixtures/checkpoint-1").join(job)
+    repository(&format!("tests/fixtures/checkpoint-{job}"))
 }
 
 fn copy(from: &Path, to: &Path) {

@@ -9,6 +9,7 @@ trials![
     combine_spills_in_sessions,
     combine_spills_in_count_windows,
     top_spills,
+    large_states_of_few_rows_spill,
     deduplicate_spills,
     a_stream_that_outgrows_its_memory_names_the_step_and_keeps_its_checkpoint,
 ];
@@ -59,6 +60,13 @@ fn combine_spills_in_count_windows() {
 
 fn top_spills() {
     assert_spills_with_no_change("{type: Top, config: {n: 2, order_by: v, group_by: user}}");
+}
+
+fn large_states_of_few_rows_spill() {
+    let sketch = "{type: Combine, config: {language: sql, group_by: user, combine: {n: approx_distinct(v)}}}";
+    let sandbox = Sandbox::with_chain(&[READ, sketch, WRITE]);
+    write_clicks(&sandbox, 400, 400);
+    Running::start(sandbox.run_command(&LITTLE).env("TMPDIR", "absent")).finish().ends(1, &["absent"]);
 }
 
 fn deduplicate_spills() {

@@ -4,16 +4,21 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray, StructArray, UInt32Array};
-use arrow::buffer::{BooleanBuffer, OffsetBuffer};
-use arrow::compute::take;
-use arrow::datatypes::{DataType, Field, Fields, Int64Type};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, StructArray, UInt32Array};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{concat, take, take_arrays};
+use arrow::datatypes::{DataType, Fields, Int64Type};
 use arrow::row::{RowConverter, SortField};
 use penstock_expr::{Aggregate, Expr};
 use penstock_plan::{Error, Result, hidden, types};
 
 use super::contents::{Contents, Log, Ranked};
-use super::{Factory, Slot, States, foreign};
+use super::{Factory, Slot, States, foreign, list_of, tuples};
+use crate::places::word_at;
+use crate::prefetch::{AHEAD, prefetch};
+
+/// Groups are read about this many values at a time, so that the copies on the way stay in the cache.
+const READ_VALUES: usize = 1 << 15;
 
 /// What is made of a group's values, taken in order.
 #[derive(Clone)]
@@ -46,6 +51,8 @@ pub struct BagSpec {
     pub skips_nulls: bool,
     /// Values past the limit must be kept, since those before them may be taken back.
     pub retracts: bool,
+    /// A group may be read again and again as it grows, and can't be spilled.
+    pub is_streamed: bool,
 }
 
 impl BagSpec {
@@ -62,7 +69,28 @@ impl BagSpec {
 
     fn open<Bag: Contents>(&self) -> Result<Box<dyn States>> {
         let converter = RowConverter::new(self.columns.clone())?;
-        Ok(Box::new(Bags::<Bag> { spec: self.clone(), converter, bags: Vec::new(), bytes: 0 }))
+        let drops_values = self.limit != usize::MAX && !self.retracts;
+        let leading = drops_values.then(|| RowConverter::new(self.columns[..1].to_vec())).transpose()?;
+        let gate = leading.map(|leading| Gate { leading, bars: Vec::new() });
+        Ok(Box::new(Bags::<Bag> { spec: self.clone(), converter, bags: Vec::new(), gate, bytes: 0 }))
+    }
+}
+
+/// Turns rows away from full bags by their first argument, before the others are converted or any bag is looked at.
+struct Gate {
+    leading: RowConverter,
+    /// By slot: the start of the last value that a full bag keeps.
+    bars: Vec<u128>,
+}
+
+const NO_BAR: u128 = u128::MAX;
+
+impl Gate {
+    /// The rows that may belong in their bags.
+    fn admit(&self, arguments: &[ArrayRef], slots: &[Slot]) -> Result<UInt32Array> {
+        let leading = self.leading.convert_columns(&arguments[..1])?;
+        let passes = |row: usize| word_at(leading.row(row).data(), 0) <= self.bars[slots[row] as usize];
+        Ok(BooleanBuffer::collect_bool(slots.len(), passes).set_indices_u32().collect())
     }
 }
 
@@ -70,26 +98,57 @@ struct Bags<Bag> {
     spec: BagSpec,
     converter: RowConverter,
     bags: Vec<Bag>,
+    gate: Option<Gate>,
     bytes: usize,
-}
-
-fn list_of(lengths: Vec<usize>, items: ArrayRef) -> Result<ArrayRef> {
-    if i32::try_from(items.len()).is_err() {
-        return Err(Error::data("the groups' lists have more than 2 billion items").with_help("group by more keys"));
-    }
-    let offsets = OffsetBuffer::from_lengths(lengths);
-    Ok(Arc::new(ListArray::try_new(
-        Field::new_list_field(items.data_type().clone(), true).into(),
-        offsets,
-        items,
-        None,
-    )?))
 }
 
 impl<Bag: Contents> Bags<Bag> {
     #[inline]
     fn add(&mut self, slot: Slot, value: &[u8], times: i64) {
-        self.bytes = self.bytes.saturating_add_signed(self.bags[slot as usize].add(value, times, &self.spec));
+        let bag = &mut self.bags[slot as usize];
+        self.bytes = self.bytes.saturating_add_signed(bag.add(value, times, &self.spec));
+        if let Some(gate) = self.gate.as_mut().filter(|_| bag.len() >= self.spec.limit) {
+            gate.bars[slot as usize] = bag.last().map_or(NO_BAR, |last| word_at(last, 0));
+        }
+    }
+
+    fn add_rows(&mut self, arguments: &[ArrayRef], slots: &[Slot], retractions: Option<&BooleanBuffer>) -> Result<()> {
+        let nulls = arguments.last().filter(|_| self.spec.skips_nulls).and_then(|last| last.logical_nulls());
+        for (row, (value, &slot)) in self.converter.convert_columns(arguments)?.iter().zip(slots).enumerate() {
+            let bag = |ahead| slots.get(row + ahead).map(|&later| &self.bags[later as usize]);
+            prefetch(bag(AHEAD));
+            bag(AHEAD / 2).into_iter().for_each(Bag::prefetch);
+            if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
+                let is_retraction = retractions.is_some_and(|retractions| retractions.value(row));
+                self.add(slot, value.data(), if is_retraction { -1 } else { 1 });
+            }
+        }
+        Ok(())
+    }
+
+    fn settle(&mut self, slots: &[Slot]) {
+        for &slot in slots {
+            self.bytes = self.bytes.saturating_add_signed(self.bags[slot as usize].settle(&self.spec));
+        }
+    }
+
+    /// Reads a few groups at a time. Those that are finished are emptied, and their memory serves for the next.
+    fn read(&mut self, mut slots: &[Slot], are_finished: bool) -> Result<ArrayRef> {
+        let mut results = Vec::new();
+        while results.is_empty() || !slots.is_empty() {
+            let mut values = 0;
+            let fits = |&&slot: &&Slot| {
+                let before = values;
+                values += self.bags[slot as usize].len();
+                before < READ_VALUES
+            };
+            let some;
+            (some, slots) = slots.split_at(slots.iter().take_while(fits).count());
+            self.settle(some);
+            results.push(self.read_settled(some)?);
+            self.clear(if are_finished { some } else { &[] });
+        }
+        Ok(concat(&results.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
     }
 
     /// The values of a group that are read, in order.
@@ -103,65 +162,10 @@ impl<Bag: Contents> Bags<Bag> {
 
     fn decode<'a>(&self, values: impl Iterator<Item = &'a [u8]>) -> Result<Vec<ArrayRef>> {
         let parser = self.converter.parser();
-        Ok(self.converter.convert_rows(values.map(|value| parser.parse(value)).collect::<Vec<_>>())?)
-    }
-}
-
-impl<Bag: Contents> States for Bags<Bag> {
-    fn grow(&mut self, limit: usize) {
-        self.bags.resize_with(limit, Bag::default);
+        Ok(self.converter.convert_rows(values.map(|value| parser.parse(value)))?)
     }
 
-    fn update(&mut self, arguments: &[ArrayRef], slots: &[Slot], retractions: Option<&BooleanBuffer>) -> Result<()> {
-        let nulls = arguments.last().filter(|_| self.spec.skips_nulls).and_then(|last| last.logical_nulls());
-        for (row, (value, &slot)) in self.converter.convert_columns(arguments)?.iter().zip(slots).enumerate() {
-            if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
-                self.add(
-                    slot,
-                    value.data(),
-                    if retractions.is_some_and(|retractions| retractions.value(row)) { -1 } else { 1 },
-                );
-            }
-        }
-        Ok(())
-    }
-
-    fn merge(&mut self, pairs: &[(Slot, Slot)], consume: bool) -> Result<()> {
-        for &(from, into) in pairs {
-            // Moving the smaller bag keeps a long run of merges from being quadratic.
-            if consume && self.bags[from as usize].len() > self.bags[into as usize].len() {
-                self.bags.swap(from as usize, into as usize);
-            }
-            let bag = std::mem::take(&mut self.bags[from as usize]);
-            bag.entries().for_each(|(value, count)| self.add(into, value, count));
-            self.bags[from as usize] = bag;
-        }
-        Ok(())
-    }
-
-    /// Saves the values as Arrow columns, since the row format may change between releases.
-    fn save(&mut self, slots: &[Slot]) -> Result<ArrayRef> {
-        let entries = || slots.iter().flat_map(|&slot| self.bags[slot as usize].entries());
-        let mut columns = self.decode(entries().map(|(value, _)| value))?;
-        columns.push(Arc::new(Int64Array::from_iter_values(entries().map(|(_, count)| count))));
-        list_of(
-            slots.iter().map(|&slot| self.bags[slot as usize].len()).collect(),
-            foreign::tuples(columns, entries().count())?,
-        )
-    }
-
-    fn absorb(&mut self, saved: &ArrayRef, slots: &[Slot]) -> Result<()> {
-        let lists = saved.as_list::<i32>();
-        let (columns, counts) = lists.values().as_struct().columns().split_at(self.spec.columns.len());
-        let (values, counts) = (self.converter.convert_columns(columns)?, counts[0].as_primitive::<Int64Type>());
-        for (ends, &slot) in lists.offsets().windows(2).zip(slots) {
-            (ends[0] as usize..ends[1] as usize)
-                .for_each(|entry| self.add(slot, values.row(entry).data(), counts.value(entry)));
-        }
-        Ok(())
-    }
-
-    fn evaluate(&mut self, slots: &[Slot]) -> Result<ArrayRef> {
+    fn read_settled(&self, slots: &[Slot]) -> Result<ArrayRef> {
         if matches!(self.spec.reading, Reading::Count) {
             return Ok(Arc::new(Int64Array::from_iter_values(
                 slots.iter().map(|&slot| self.bags[slot as usize].len() as i64),
@@ -207,15 +211,72 @@ impl<Bag: Contents> States for Bags<Bag> {
             }
         }
     }
+}
+
+impl<Bag: Contents> States for Bags<Bag> {
+    fn grow(&mut self, limit: usize) {
+        self.bags.resize_with(limit, Bag::default);
+        self.gate.iter_mut().for_each(|gate| gate.bars.resize(limit, NO_BAR));
+    }
+
+    fn update(&mut self, arguments: &[ArrayRef], slots: &[Slot], retractions: Option<&BooleanBuffer>) -> Result<()> {
+        let Some(gate) = &self.gate else { return self.add_rows(arguments, slots, retractions) };
+        let rows = gate.admit(arguments, slots)?;
+        let slots: Vec<Slot> = rows.values().iter().map(|&row| slots[row as usize]).collect();
+        self.add_rows(&take_arrays(arguments, &rows, None)?, &slots, None)
+    }
+
+    fn merge(&mut self, pairs: &[(Slot, Slot)], consume: bool) -> Result<()> {
+        for &(from, into) in pairs {
+            // Moving the smaller bag keeps a long run of merges from being quadratic.
+            if consume && self.bags[from as usize].len() > self.bags[into as usize].len() {
+                self.bags.swap(from as usize, into as usize);
+                self.gate.iter_mut().for_each(|gate| gate.bars.swap(from as usize, into as usize));
+            }
+            let bag = std::mem::take(&mut self.bags[from as usize]);
+            bag.entries().for_each(|(value, count)| self.add(into, value, count));
+            self.bags[from as usize] = bag;
+        }
+        Ok(())
+    }
+
+    /// Saves the values as Arrow columns, since the row format may change between releases.
+    fn save(&mut self, slots: &[Slot]) -> Result<ArrayRef> {
+        self.settle(slots);
+        let entries = || slots.iter().flat_map(|&slot| self.bags[slot as usize].entries());
+        let mut columns = self.decode(entries().map(|(value, _)| value))?;
+        columns.push(Arc::new(Int64Array::from_iter_values(entries().map(|(_, count)| count))));
+        list_of(slots.iter().map(|&slot| self.bags[slot as usize].len()).collect(), tuples(columns, entries().count())?)
+    }
+
+    fn absorb(&mut self, saved: &ArrayRef, slots: &[Slot]) -> Result<()> {
+        let lists = saved.as_list::<i32>();
+        let (columns, counts) = lists.values().as_struct().columns().split_at(self.spec.columns.len());
+        let (values, counts) = (self.converter.convert_columns(columns)?, counts[0].as_primitive::<Int64Type>());
+        for (ends, &slot) in lists.offsets().windows(2).zip(slots) {
+            (ends[0] as usize..ends[1] as usize)
+                .for_each(|entry| self.add(slot, values.row(entry).data(), counts.value(entry)));
+        }
+        Ok(())
+    }
+
+    fn evaluate(&mut self, slots: &[Slot]) -> Result<ArrayRef> {
+        self.read(slots, false)
+    }
+
+    fn finish(&mut self, slots: &[Slot]) -> Result<ArrayRef> {
+        self.read(slots, true)
+    }
 
     fn clear(&mut self, slots: &[Slot]) {
         for &slot in slots {
             self.bytes -= std::mem::take(&mut self.bags[slot as usize]).bytes();
+            self.gate.iter_mut().for_each(|gate| gate.bars[slot as usize] = NO_BAR);
         }
     }
 
     fn bytes(&self, live: usize) -> usize {
-        live * size_of::<Bag>() + self.bytes
+        live * (size_of::<Bag>() + self.gate.as_ref().map_or(0, |_| size_of_val(&NO_BAR))) + self.bytes
     }
 
     fn is_compact(&self) -> bool {

@@ -8,10 +8,10 @@ use arrow::compute::{SortOptions, and, cast, is_not_null};
 use arrow::datatypes::{DataType, Field, Fields};
 use arrow::row::SortField;
 use penstock_expr::{Aggregate, Expr, aggregate_names};
-use penstock_plan::{Demand, Error, Hidden, Result, Shape, Use, hidden, suggest, types};
+use penstock_plan::{Demand, Error, Flow, Hidden, Result, Shape, Use, hidden, suggest, types};
 
 use super::bag::{BagSpec, Reading};
-use super::{Factory, States, foreign, mixed, numbers};
+use super::{Factory, States, foreign, mixed, numbers, texts};
 
 /// Beam's own combiners.
 const BUILT_IN: [&str; 9] = ["sum", "min", "max", "mean", "count", "any", "all", "group", "concat"];
@@ -61,7 +61,8 @@ impl Combiner {
             return Ok(Self(Call::BuiltIn(name, value)));
         }
         if !aggregate_names().iter().any(|name| name.eq_ignore_ascii_case(function)) {
-            let hint = suggest(function, BUILT_IN.into_iter().chain(aggregate_names()));
+            let others = aggregate_names().into_iter().filter(|name| !BUILT_IN.contains(name));
+            let hint = suggest(function, BUILT_IN.into_iter().chain(others));
             return Err(Error::pipeline(format!("no aggregate function `{function}`")).with_help(hint).about(function));
         }
         Self::sql(Aggregate::call(function, vec![value])?)
@@ -99,13 +100,12 @@ impl Combiner {
                 // Nulls are kept, for Python to object to.
                 let options = SortOptions { descending: *descending, nulls_first: true };
                 let columns = vec![SortField::new_with_options(value.data_type().clone(), options)];
-                let kept =
-                    BagSpec { columns, limit: *limit, ..spec(Reading::Script(combiner.clone()), input.retracts) };
+                let kept = BagSpec { columns, limit: *limit, ..spec(Reading::Script(combiner.clone()), input) };
                 Measure::bag(vec![Argument::Expr(value.clone(), Use::Computed)], kept)
             }
             Call::Script { combiner, value, top: None } => Measure::bag(
                 in_input_order(vec![Argument::Expr(value.clone(), Use::Computed)], input),
-                spec(Reading::Script(combiner.clone()), input.retracts),
+                spec(Reading::Script(combiner.clone()), input),
             ),
         }
     }
@@ -151,10 +151,10 @@ fn built_in(name: &str, value: &Expr, input: &Shape) -> Result<Measure> {
             let order = Argument::Expr(value.sort_key(), Use::Computed);
             let options = SortOptions { descending: name == "max", nulls_first: false };
             let columns = vec![SortField::new_with_options(order.data_type(), options)];
-            let first = BagSpec { columns, limit: 1, skips_nulls: true, ..spec(Reading::First, input.retracts) };
+            let first = BagSpec { columns, limit: 1, skips_nulls: true, ..spec(Reading::First, input) };
             Measure::bag(vec![order, computed], first)
         }
-        "min" | "max" => Measure::extreme(computed, name == "max", input.retracts),
+        "min" | "max" => Measure::extreme(computed, name == "max", input),
         "any" | "all" => Ok(Measure::truth(value.truthy(), Some(value.clone()), name == "all")),
         "concat" if *value_type == types::ANY => built_in(name, &value.any_as_lists(), input),
         "concat" if !matches!(value_type, DataType::List(_)) => {
@@ -162,16 +162,15 @@ fn built_in(name: &str, value: &Expr, input: &Shape) -> Result<Measure> {
         }
         "concat" => Measure::bag(
             in_input_order(vec![carried], input),
-            BagSpec { skips_nulls: true, ..spec(Reading::Concat, input.retracts) },
+            BagSpec { skips_nulls: true, ..spec(Reading::Concat, input) },
         ),
-        _ => Measure::bag(in_input_order(vec![carried], input), spec(Reading::List, input.retracts)),
+        _ => Measure::bag(in_input_order(vec![carried], input), spec(Reading::List, input)),
     }
 }
 
 fn sql(aggregate: &Aggregate, input: &Shape) -> Result<Measure> {
     let arguments = || aggregate.args.iter().map(|argument| Argument::Expr(argument.clone(), Use::Computed)).collect();
-    let kept =
-        BagSpec { distinct: aggregate.distinct, ..spec(Reading::Foreign(aggregate.clone().into()), input.retracts) };
+    let kept = BagSpec { distinct: aggregate.distinct, ..spec(Reading::Foreign(aggregate.clone().into()), input) };
     match (aggregate.function.as_str(), &aggregate.raw_args[..], aggregate.distinct) {
         ("count", [], _) => Ok(Measure::count()),
         ("count", [value], false) => Ok(Measure { counted: Some(value.clone()), ..Measure::count() }),
@@ -198,8 +197,17 @@ fn sql(aggregate: &Aggregate, input: &Shape) -> Result<Measure> {
     }
 }
 
-fn spec(reading: Reading, retracts: bool) -> BagSpec {
-    BagSpec { columns: Vec::new(), reading, limit: usize::MAX, distinct: false, skips_nulls: false, retracts }
+fn spec(reading: Reading, input: &Shape) -> BagSpec {
+    let (retracts, is_streamed) = (input.retracts, input.flow != Flow::Batch);
+    BagSpec {
+        columns: Vec::new(),
+        reading,
+        limit: usize::MAX,
+        distinct: false,
+        skips_nulls: false,
+        retracts,
+        is_streamed,
+    }
 }
 
 /// Makes values sort by their place in the input, where they have one, so that no result depends on the workers.
@@ -251,13 +259,14 @@ impl Measure {
     }
 
     /// The least or the greatest value.
-    pub fn extreme(argument: Argument, max: bool, retracts: bool) -> Result<Self> {
+    pub fn extreme(argument: Argument, max: bool, input: &Shape) -> Result<Self> {
         let data_type = argument.data_type();
-        if let Some(factory) = numbers::extreme(&data_type, max).filter(|_| !retracts) {
+        let plain = numbers::extreme(&data_type, max).or_else(|| texts::extreme(&data_type, max));
+        if let Some(factory) = plain.filter(|_| !input.retracts) {
             return Ok(Self::new(vec![argument], data_type, factory));
         }
         let columns = vec![SortField::new_with_options(data_type, SortOptions { descending: max, nulls_first: false })];
-        Self::bag(vec![argument], BagSpec { columns, limit: 1, skips_nulls: true, ..spec(Reading::First, retracts) })
+        Self::bag(vec![argument], BagSpec { columns, limit: 1, skips_nulls: true, ..spec(Reading::First, input) })
     }
 
     /// A list of the first `limit` rows by `order`, each with whether it descends. Nulls come last, and ties go by
@@ -275,7 +284,7 @@ impl Measure {
             input,
         );
         let arguments = order.into_iter().map(|(argument, _)| argument).chain(row).collect();
-        Self::bag(arguments, BagSpec { columns, limit, ..spec(Reading::Rows(fields), input.retracts) })
+        Self::bag(arguments, BagSpec { columns, limit, ..spec(Reading::Rows(fields), input) })
     }
 
     /// The types that its state is made of.

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use penstock_plan::{Error, Result};
 use serde_json::Value;
 
-use super::{Factory, Slot, States, foreign, numbers};
+use super::{Factory, Slot, States, numbers, tuples};
 
 /// A sum that is an integer unless one of its values is a float.
 pub fn sum(retracts: bool) -> Option<Factory> {
@@ -58,7 +58,7 @@ impl States for Sums {
     }
 
     fn save(&mut self, slots: &[Slot]) -> Result<ArrayRef> {
-        foreign::tuples(self.0.iter_mut().map(|sums| sums.save(slots)).collect::<Result<_>>()?, slots.len())
+        tuples(self.0.iter_mut().map(|sums| sums.save(slots)).collect::<Result<_>>()?, slots.len())
     }
 
     fn absorb(&mut self, saved: &ArrayRef, slots: &[Slot]) -> Result<()> {

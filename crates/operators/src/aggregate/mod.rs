@@ -8,12 +8,14 @@ mod fold;
 mod foreign;
 mod mixed;
 mod numbers;
+mod texts;
 
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
-use arrow::buffer::BooleanBuffer;
-use penstock_plan::Result;
+use arrow::array::{ArrayRef, ListArray, StructArray};
+use arrow::buffer::{BooleanBuffer, OffsetBuffer};
+use arrow::datatypes::Field;
+use penstock_plan::{Error, Result, types};
 
 pub use combiner::Combiner;
 pub(crate) use combiner::{Argument, Measure};
@@ -46,6 +48,11 @@ pub trait States {
     /// These slots' results. Their states stay as they are.
     fn evaluate(&mut self, slots: &[Slot]) -> Result<ArrayRef>;
 
+    /// The same, for slots that are not read again and may be left as anything.
+    fn finish(&mut self, slots: &[Slot]) -> Result<ArrayRef> {
+        self.evaluate(slots)
+    }
+
     /// Empties these slots.
     fn clear(&mut self, slots: &[Slot]);
 
@@ -56,4 +63,24 @@ pub trait States {
     fn is_compact(&self) -> bool {
         false
     }
+}
+
+fn list_of(lengths: Vec<usize>, items: ArrayRef) -> Result<ArrayRef> {
+    if i32::try_from(items.len()).is_err() {
+        return Err(Error::data("the groups' lists have more than 2 billion items").with_help("group by more keys"));
+    }
+    let offsets = OffsetBuffer::from_lengths(lengths);
+    Ok(Arc::new(ListArray::try_new(
+        Field::new_list_field(items.data_type().clone(), true).into(),
+        offsets,
+        items,
+        None,
+    )?))
+}
+
+/// Columns as one column of rows with numbered fields.
+fn tuples(columns: Vec<ArrayRef>, rows: usize) -> Result<ArrayRef> {
+    let fields =
+        columns.iter().enumerate().map(|(place, column)| types::field(place.to_string(), column.data_type().clone()));
+    Ok(Arc::new(StructArray::try_new_with_length(fields.collect(), columns, None, rows)?))
 }

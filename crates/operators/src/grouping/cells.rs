@@ -163,6 +163,11 @@ impl Cells {
         self.states()[measure].evaluate(slots)
     }
 
+    /// The same, for cells that are then only released.
+    pub fn finish(&mut self, measure: usize, slots: &[Slot]) -> Result<ArrayRef> {
+        self.states()[measure].finish(slots)
+    }
+
     /// The results of a measure that counts.
     pub fn counts(&mut self, measure: usize, slots: &[Slot]) -> Result<Vec<i64>> {
         Ok(self.evaluate(measure, slots)?.as_primitive::<Int64Type>().values().to_vec())

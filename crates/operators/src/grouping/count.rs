@@ -13,6 +13,7 @@ use super::holds::Holds;
 use super::recipe::{NARROW, Recipe};
 use super::results::emit_only_panes;
 use crate::aggregate::Slot;
+use crate::relational::pile::{compact, weight};
 use crate::select::{in_time_order, keep_rows, take_rows};
 use crate::tagged;
 
@@ -58,7 +59,8 @@ impl Counter {
     pub fn wait(&mut self, narrow: RecordBatch) -> Result<()> {
         if let Some(&earliest) = Hidden::Time.instants(&narrow)?.iter().min() {
             self.arrivals += 1;
-            self.waiting_bytes += narrow.get_array_memory_size();
+            let narrow = compact(&narrow)?;
+            self.waiting_bytes += weight(&narrow);
             self.waiting.insert((earliest, self.arrivals), narrow);
         }
         Ok(())
@@ -69,7 +71,7 @@ impl Counter {
         let mut passed = Vec::new();
         while let Some(entry) = self.waiting.first_entry().filter(|entry| entry.key().0 < watermark) {
             let batch = entry.remove();
-            self.waiting_bytes -= batch.get_array_memory_size();
+            self.waiting_bytes -= weight(&batch);
             let times = Hidden::Time.instants(&batch)?;
             passed.push(keep_rows(&batch, |row| times[row] < watermark)?);
             self.wait(keep_rows(&batch, |row| times[row] >= watermark)?)?;

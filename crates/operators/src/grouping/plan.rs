@@ -148,7 +148,8 @@ impl Grouping {
         };
         let is_stamped = self.input.timed && windowing.timestamp_combiner != TimestampCombiner::EndOfWindow;
         let latest = windowing.timestamp_combiner == TimestampCombiner::Latest;
-        let stamp = is_stamped.then(|| Measure::extreme(Argument::Stamp, latest, *retracts)).transpose()?.map(&mut add);
+        let stamp =
+            is_stamped.then(|| Measure::extreme(Argument::Stamp, latest, &self.input)).transpose()?.map(&mut add);
         let net_rows = retracts.then(|| add(Measure::count()));
         let is_stream = self.input.flow != Flow::Batch;
         let needs_trigger = match windowing.windows {
@@ -295,7 +296,7 @@ impl Transform for Grouping {
     }
 
     fn open(&self, worker: Worker) -> Result<Box<dyn Operator>> {
-        Ok(spilling(Receiver::new(self.ready_recipe()?, worker)?, self.input.flow, self.budget.as_ref()))
+        spilling(Receiver::new(self.ready_recipe()?, worker)?, self.input.flow, self.budget.as_ref())
     }
 
     fn state_signature(&self) -> Option<String> {

@@ -169,18 +169,26 @@ impl Operator for Receiver {
             (self.watermark, self.line) = tagged::from_single(batch)?;
             return Ok(());
         }
-        let (own, groups) = (self.groups.cells.own_rows(batch, self.worker)?, &mut self.groups);
-        match &mut self.firing {
-            Firing::Once | Firing::Sliding(_) => groups.add(&own).map(drop),
-            Firing::Counted(counter) => counter.restore(&mut groups.cells, own),
-            Firing::Triggered(panes) => panes.restore(groups, &own),
-        }
+        self.take_up(self.groups.cells.own_rows(batch, self.worker)?)
     }
 }
 
 impl Keyed for Receiver {
     fn keys_of_state(&self, batch: &RecordBatch) -> Result<Option<Keys>> {
         (tagged::kind(batch) != WATERMARKS).then(|| self.groups.cells.keys_of(batch)).transpose()
+    }
+
+    fn take_up(&mut self, own: RecordBatch) -> Result<()> {
+        let groups = &mut self.groups;
+        match &mut self.firing {
+            Firing::Once | Firing::Sliding(_) => groups.add(&own).map(drop),
+            Firing::Counted(counter) => counter.restore(&mut groups.cells, own),
+            Firing::Triggered(panes) => panes.restore(groups, &own),
+        }
+    }
+
+    fn is_summary(batch: &RecordBatch) -> bool {
+        tagged::kind(batch) == PARTIAL
     }
 
     fn blank(&self) -> Result<Self> {

@@ -34,7 +34,7 @@ pub fn pane_times(cells: &mut Cells, slots: &[Slot]) -> Result<Vec<Micros>> {
     Ok(stamps.map(|(stamp, &slot)| stamp.unwrap_or(cells.window(slot).end - 1)).collect())
 }
 
-/// Emits the only pane of each cell, unless all its rows were taken back.
+/// Emits the only pane of each cell, unless all its rows were taken back. The cells can't be read again.
 pub fn emit_only_panes(cells: &mut Cells, slots: &[Slot], output: &mut dyn Output) -> Result<()> {
     for slots in slots.chunks(BATCH_ROWS) {
         let mut slots = slots.to_vec();
@@ -50,16 +50,15 @@ pub fn emit_only_panes(cells: &mut Cells, slots: &[Slot], output: &mut dyn Outpu
 }
 
 impl Results {
-    /// What these cells, of which there is at least one, hold now.
+    /// What these cells, of which there is at least one, hold now. With no `panes`, this is their only reading.
     pub fn read(cells: &mut Cells, slots: &[Slot], panes: Vec<Pane>) -> Result<Self> {
+        let read = if panes.is_empty() { Cells::finish } else { Cells::evaluate };
         Ok(Self {
             keys: slots.iter().map(|&slot| cells.key(slot)).collect(),
             windows: slots.iter().map(|&slot| cells.window(slot)).collect(),
             times: pane_times(cells, slots)?,
             panes,
-            values: (0..cells.recipe.names.len())
-                .map(|measure| cells.evaluate(measure, slots))
-                .collect::<Result<_>>()?,
+            values: (0..cells.recipe.names.len()).map(|measure| read(cells, measure, slots)).collect::<Result<_>>()?,
         })
     }
 

@@ -23,22 +23,33 @@ pub struct Arena {
 
 impl Arena {
     #[inline]
-    pub fn bytes_at(&self, span: Span) -> &[u8] {
+    fn bytes_at(&self, span: Span) -> &[u8] {
         let block = self.blocks.get(span.block as usize).map_or(&[][..], Vec::as_slice);
         &block[span.start as usize..][..span.length as usize]
     }
 
-    pub fn insert(&mut self, id: KeyId, bytes: &[u8]) {
-        if self.blocks.last().is_none_or(|last| last.capacity() - last.len() < bytes.len()) {
+    /// The bytes of a key; none if it is not long.
+    #[inline]
+    pub fn get(&self, id: KeyId) -> &[u8] {
+        self.spans.get(id as usize).map_or(&[], |span| self.bytes_at(*span))
+    }
+
+    /// Keeps a key's long texts, end to end.
+    pub fn insert<'a>(&mut self, id: KeyId, texts: impl Iterator<Item = &'a [u8]> + Clone) {
+        let length: usize = texts.clone().map(<[u8]>::len).sum();
+        if length == 0 {
+            return;
+        }
+        if self.blocks.last().is_none_or(|last| last.capacity() - last.len() < length) {
             let size = self.blocks.last().map_or(0, |last| 2 * last.capacity()).clamp(BLOCK_BYTES.0, BLOCK_BYTES.1);
-            self.blocks.push(Vec::with_capacity(size.max(bytes.len())));
+            self.blocks.push(Vec::with_capacity(size.max(length)));
         }
         let last = self.blocks.len() - 1;
         self.spans.resize(self.spans.len().max(id as usize + 1), Span::default());
         self.spans[id as usize] =
-            Span { block: last as u32, start: self.blocks[last].len() as u32, length: bytes.len() as u32 };
-        self.blocks[last].extend_from_slice(bytes);
-        self.live_bytes += bytes.len();
+            Span { block: last as u32, start: self.blocks[last].len() as u32, length: length as u32 };
+        texts.for_each(|text| self.blocks[last].extend_from_slice(text));
+        self.live_bytes += length;
     }
 
     /// Forgets a key, if it is long. The rest are packed anew once that frees more than it costs.
@@ -54,11 +65,7 @@ impl Arena {
 
     fn repack(&mut self) {
         let old = std::mem::take(self);
-        old.spans
-            .iter()
-            .zip(0..)
-            .filter(|(span, _)| span.length > 0)
-            .for_each(|(span, id)| self.insert(id, old.bytes_at(*span)));
+        (0..old.spans.len() as KeyId).for_each(|id| self.insert(id, [old.get(id)].into_iter()));
     }
 
     pub fn bytes(&self) -> usize {

@@ -1,69 +1,16 @@
-//! Turns key columns into one 16-byte value a row, and back.
-//!
-//! A key of up to 15 bytes is held whole, with its length in the top byte. A longer one is held as its hash, and its
-//! bytes are compared only when the hashes agree.
+//! Turns key columns into [`Keys`], and back.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, BinaryViewBuilder, Int64Array};
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BinaryViewArray, BinaryViewBuilder, make_array};
+use arrow::buffer::{Buffer, NullBuffer};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type, Int64Type};
-use arrow::row::{RowConverter, Rows, SortField};
+use arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type};
+use arrow::row::{RowConverter, SortField};
 use penstock_plan::{Error, Result, types};
 
-use super::fold;
+use super::packed::{Keys, LONG, NULL, pack_text};
 use super::table::{KeyId, KeyTable};
-
-const SHORT: usize = 15;
-const NULL: u128 = 0xfe << 120;
-const LONG: u128 = 0xff << 120;
-
-/// The keys of one batch.
-pub struct Keys {
-    pub(super) packed: Vec<u128>,
-    bytes: Bytes,
-}
-
-enum Bytes {
-    AllShort,
-    Views(BinaryViewArray),
-    Rows(Rows),
-}
-
-impl Keys {
-    /// The bytes of a row's key, if it is too long to be held whole.
-    #[inline]
-    pub(super) fn long(&self, row: usize) -> Option<&[u8]> {
-        match &self.bytes {
-            _ if self.packed[row] < LONG => None,
-            Bytes::AllShort => None,
-            Bytes::Views(views) => Some(views.value(row)),
-            Bytes::Rows(rows) => Some(rows.row(row).data()),
-        }
-    }
-}
-
-#[inline]
-fn pack(bytes: &[u8]) -> u128 {
-    if let Some((low, high)) = bytes.first_chunk().zip(bytes.last_chunk()) {
-        let (low, high) = (u64::from_le_bytes(*low), u64::from_le_bytes(*high));
-        if bytes.len() <= SHORT {
-            return u128::from(low) | u128::from(high) << (8 * (bytes.len() - 8)) | (bytes.len() as u128) << 120;
-        }
-        let words = bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).chain([high]);
-        return LONG
-            | u128::from(
-                words
-                    .fold(bytes.len() as u64, |hash, word| fold(hash ^ word, 0x9e37_79b9_7f4a_7c15).wrapping_add(hash)),
-            );
-    }
-    bytes.iter().rev().fold(0, |packed, &byte| packed << 8 | u128::from(byte)) | (bytes.len() as u128) << 120
-}
-
-#[inline]
-fn pack_integer(integer: i64) -> u128 {
-    u128::from(integer as u64) | 8 << 120
-}
 
 /// Columns' names and types, for the signature of a step's state.
 pub fn signature(fields: &[FieldRef]) -> String {
@@ -74,99 +21,172 @@ pub fn signature(fields: &[FieldRef]) -> String {
         .join(", ")
 }
 
-enum Layout {
-    NoKey,
-    Integer(DataType),
-    Text(DataType),
-    Rows(RowConverter),
+/// How a column's values are held.
+enum Form {
+    /// As so many bytes of their own, and a bit that says whether they are null.
+    Fixed {
+        bytes: usize,
+        flag: usize,
+    },
+    Text,
+    /// As text, in Arrow's row format.
+    Nested(RowConverter),
+}
+
+struct Column {
+    data_type: DataType,
+    form: Form,
+    /// Its first word in a key.
+    place: usize,
 }
 
 /// Packs and unpacks the keys of one grouping.
 pub struct KeyCodec {
-    layout: Layout,
+    columns: Vec<Column>,
+    /// The first of the words that hold the bits for nulls.
+    flags_place: usize,
+    width: usize,
+}
+
+/// Booleans are bits, which are widened to be copied as numbers are.
+fn stored_type(data_type: &DataType) -> &DataType {
+    if *data_type == DataType::Boolean { &DataType::UInt8 } else { data_type }
 }
 
 impl KeyCodec {
     pub fn new(fields: &[FieldRef]) -> Result<Self> {
-        let key_types: Vec<&DataType> = fields.iter().map(|field| field.data_type()).collect();
-        let layout = match key_types[..] {
-            [] => Layout::NoKey,
-            [only @ (DataType::Int64 | DataType::Int32 | DataType::Timestamp(..))] => Layout::Integer(only.clone()),
-            [only @ (DataType::Utf8View | DataType::BinaryView)] => Layout::Text(only.clone()),
-            _ => Layout::Rows(
-                RowConverter::new(key_types.into_iter().cloned().map(SortField::new).collect()).map_err(|_| {
-                    let names: Vec<String> = fields.iter().map(|field| types::name(field.data_type())).collect();
-                    Error::pipeline(format!("can't group by {}", names.join(", ")))
-                        .with_help("group by a simpler field")
-                })?,
-            ),
-        };
-        Ok(Self { layout })
+        let (mut columns, mut place, mut flags) = (Vec::new(), 0, 0);
+        for data_type in fields.iter().map(|field| field.data_type()) {
+            let (form, words) = match (data_type, stored_type(data_type).primitive_width()) {
+                (_, Some(bytes)) => {
+                    flags += 1;
+                    (Form::Fixed { bytes, flag: flags - 1 }, bytes.div_ceil(8))
+                }
+                (&types::TEXT | &types::BYTES | &types::ANY, _) => (Form::Text, 2),
+                _ => {
+                    let converter = RowConverter::new(vec![SortField::new(data_type.clone())]).map_err(|_| {
+                        Error::pipeline(format!("can't group by {}", types::name(data_type)))
+                            .with_help("group by a simpler field")
+                    })?;
+                    (Form::Nested(converter), 2)
+                }
+            };
+            columns.push(Column { data_type: data_type.clone(), form, place });
+            place += words;
+        }
+        Ok(Self { columns, flags_place: place, width: (place + flags.div_ceil(64)).max(1) })
     }
 
     pub fn encode(&self, columns: &[ArrayRef], rows: usize) -> Result<Keys> {
-        let (mut packed, bytes): (Vec<u128>, _) = match &self.layout {
-            Layout::NoKey => return Ok(Keys { packed: vec![0; rows], bytes: Bytes::AllShort }),
-            Layout::Rows(converter) => {
-                let rows = converter.convert_columns(&columns.iter().map(with_one_zero).collect::<Vec<_>>())?;
-                return Ok(Keys {
-                    packed: rows.iter().map(|row| pack(row.data())).collect(),
-                    bytes: Bytes::Rows(rows),
-                });
+        let mut keys = Keys { width: self.width, words: vec![0; rows * self.width], long: Vec::new() };
+        for (Column { data_type, form, place }, values) in self.columns.iter().zip(columns) {
+            match form {
+                Form::Fixed { bytes, flag } => {
+                    let values = cast(&with_one_zero(values), stored_type(data_type))?.to_data();
+                    self.put_fixed(&mut keys, *place, (*bytes, *flag), &values);
+                }
+                Form::Text => put_texts(&mut keys, *place, &cast(values, data_type)?)?,
+                Form::Nested(converter) => {
+                    let rows = converter.convert_columns(std::slice::from_ref(values))?;
+                    put_texts(&mut keys, *place, &rows.try_into_binary()?)?;
+                }
             }
-            Layout::Integer(_) => {
-                let integers = cast(&columns[0], &DataType::Int64)?;
-                (
-                    integers
-                        .as_primitive::<Int64Type>()
-                        .values()
-                        .iter()
-                        .map(|&integer| pack_integer(integer))
-                        .collect(),
-                    Bytes::AllShort,
-                )
-            }
-            Layout::Text(_) => {
-                let views = cast(&columns[0], &DataType::BinaryView)?.as_binary_view().clone();
-                let pack_view = |(row, &view): (usize, &u128)| match view as u32 {
-                    // Arrow holds these in the view itself, padded with zeros.
-                    0..=12 => view >> 32 | view << 120,
-                    _ => pack(views.value(row)),
-                };
-                (views.views().iter().enumerate().map(pack_view).collect(), Bytes::Views(views))
-            }
-        };
-        if let Some(nulls) = columns[0].nulls() {
-            (!nulls.inner()).set_indices().for_each(|row| packed[row] = NULL);
         }
-        Ok(Keys { packed, bytes })
+        Ok(keys)
+    }
+
+    fn put_fixed(&self, keys: &mut Keys, place: usize, (bytes, flag): (usize, usize), values: &ArrayData) {
+        fn put<const N: usize>(keys: &mut Keys, place: usize, values: impl Iterator<Item = [u8; N]>) {
+            for (key, value) in keys.words.chunks_exact_mut(keys.width).zip(values) {
+                let mut word = [0; 8];
+                word[..N].copy_from_slice(&value);
+                key[place] = u64::from_le_bytes(word);
+            }
+        }
+        let stored = &values.buffers()[0][values.offset() * bytes..];
+        match bytes {
+            1 => put::<1>(keys, place, stored.as_chunks().0.iter().copied()),
+            2 => put::<2>(keys, place, stored.as_chunks().0.iter().copied()),
+            4 => put::<4>(keys, place, stored.as_chunks().0.iter().copied()),
+            8 => put::<8>(keys, place, stored.as_chunks().0.iter().copied()),
+            _ => (0..bytes / 8).for_each(|word| {
+                put::<8>(keys, place + word, stored.as_chunks().0.iter().skip(word).step_by(bytes / 8).copied());
+            }),
+        }
+        for_each_null(keys, values.nulls(), |key| {
+            key[place..][..bytes.div_ceil(8)].fill(0);
+            key[self.flags_place + flag / 64] |= 1 << (flag % 64);
+        });
     }
 
     pub fn decode(&self, table: &KeyTable, ids: &[KeyId]) -> Result<Vec<ArrayRef>> {
-        match &self.layout {
-            Layout::NoKey => Ok(Vec::new()),
-            Layout::Integer(data_type) => {
-                let packed = ids.iter().map(|&id| table.packed(id));
-                let nulls = table.find_short(NULL).map(|null| ids.iter().map(|&id| id != null).collect());
-                let integers = Int64Array::new(packed.map(|packed| packed as i64).collect(), nulls);
-                Ok(vec![cast(&integers, data_type)?])
-            }
-            Layout::Text(data_type) => Ok(vec![cast(&unpack(table, ids), data_type)?]),
-            Layout::Rows(converter) => {
-                let (parser, bytes) = (converter.parser(), unpack(table, ids));
-                Ok(converter.convert_rows(bytes.iter().flatten().map(|row| parser.parse(row)))?)
-            }
-        }
+        // What is left of each key's long texts, which lie end to end.
+        let mut long: Vec<&[u8]> = ids.iter().map(|&id| table.long(id)).collect();
+        let decode = |Column { data_type, form, place }: &Column| {
+            let words = ids.iter().map(|&id| &table.words(id)[*place..]);
+            Ok(match form {
+                Form::Fixed { bytes, flag } => {
+                    let is_valid = |&id: &KeyId| table.words(id)[self.flags_place + flag / 64] >> (flag % 64) & 1 == 0;
+                    let nulls = Some(ids.iter().map(is_valid).collect::<NullBuffer>());
+                    let values = ArrayData::builder(stored_type(data_type).clone()).len(ids.len()).nulls(nulls);
+                    cast(&make_array(values.add_buffer(fixed(words, *bytes)).align_buffers(true).build()?), data_type)?
+                }
+                // SAFETY: these are whole values of this column, which were UTF-8 when they were encoded.
+                Form::Text if *data_type == types::TEXT => unsafe {
+                    Arc::new(texts(words, &mut long).to_string_view_unchecked())
+                },
+                Form::Text => cast(&texts(words, &mut long), data_type)?,
+                Form::Nested(converter) => {
+                    let (parser, rows) = (converter.parser(), texts(words, &mut long));
+                    converter.convert_rows(rows.iter().flatten().map(|row| parser.parse(row)))?.remove(0)
+                }
+            })
+        };
+        self.columns.iter().map(decode).collect()
     }
 }
 
-fn unpack(table: &KeyTable, ids: &[KeyId]) -> BinaryViewArray {
-    let mut builder = BinaryViewBuilder::with_capacity(ids.len());
-    for &id in ids {
-        match table.packed(id) {
+fn for_each_null(keys: &mut Keys, nulls: Option<&NullBuffer>, each: impl Fn(&mut [u64])) {
+    if let Some(nulls) = nulls.filter(|nulls| nulls.null_count() > 0) {
+        (!nulls.inner()).set_indices().for_each(|row| each(&mut keys.words[row * keys.width..]));
+    }
+}
+
+fn put_texts(keys: &mut Keys, place: usize, values: &dyn Array) -> Result<()> {
+    let texts = cast(values, &types::BYTES)?.as_binary_view().clone();
+    let (buffers, mut has_long) = (texts.data_buffers(), false);
+    for (key, &view) in keys.words.chunks_exact_mut(keys.width).zip(texts.views()) {
+        let words = pack_text(view, buffers);
+        has_long |= words[1] >= LONG;
+        key[place..place + 2].copy_from_slice(&words);
+    }
+    for_each_null(keys, texts.nulls(), |key| key[place..place + 2].copy_from_slice(&[0, NULL]));
+    keys.long.extend(has_long.then_some((place + 1, texts)));
+    Ok(())
+}
+
+/// The values of so many `bytes` that each of `keys` starts with.
+fn fixed<'a>(keys: impl Iterator<Item = &'a [u64]>, bytes: usize) -> Buffer {
+    match bytes {
+        1 => Buffer::from_vec(keys.map(|key| key[0] as u8).collect()),
+        2 => Buffer::from_vec(keys.map(|key| key[0] as u16).collect()),
+        4 => Buffer::from_vec(keys.map(|key| key[0] as u32).collect()),
+        8 => Buffer::from_vec(keys.map(|key| key[0]).collect()),
+        _ => Buffer::from_vec(keys.flat_map(|key| &key[..bytes / 8]).copied().collect()),
+    }
+}
+
+/// The texts that each of `keys` starts with. The long ones are taken off the front of `long`.
+fn texts<'a>(keys: impl Iterator<Item = &'a [u64]>, long: &mut [&[u8]]) -> BinaryViewArray {
+    let mut builder = BinaryViewBuilder::with_capacity(long.len());
+    for (key, long) in keys.zip(long) {
+        match key[1] {
             NULL => builder.append_null(),
-            LONG.. => builder.append_value(table.long(id)),
-            short => builder.append_value(&short.to_le_bytes()[..(short >> 120) as usize]),
+            LONG.. => builder.append_option(long.split_off(..(key[1] - LONG) as usize)),
+            _ => {
+                let bytes = (u128::from(key[1]) << 64 | u128::from(key[0])).to_le_bytes();
+                builder.append_value(&bytes[..bytes[15].into()]);
+            }
         }
     }
     builder.finish()
@@ -192,7 +212,9 @@ pub fn with_one_zero(column: &ArrayRef) -> ArrayRef {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use arrow::array::{Float64Array, StringViewArray};
+    use arrow::array::{Float64Array, Int64Array, StringViewArray, UInt32Array};
+    use arrow::compute::take;
+    use serde_json::json;
 
     /// Interns the rows, checks that they come back as they were, and gives each row's id.
     fn round_trip(columns: &[ArrayRef]) -> Vec<KeyId> {
@@ -220,6 +242,29 @@ mod tests {
             round_trip(&[Arc::new(Int64Array::from(vec![Some(-1), None, Some(0), Some(-1), None]))]),
             [0, 1, 2, 0, 1]
         );
+    }
+
+    #[test]
+    fn keys_of_any_types_come_back_as_they_were() {
+        let rows = [json!({"n": 0, "t": "", "l": []}), json!({"n": 1, "t": "a".repeat(40), "l": [1, 2, 3]}), json!({})];
+        let plain = penstock_values::from_json_rows(&rows).unwrap();
+        let numbers = [DataType::Boolean, DataType::Int16, DataType::Float32, DataType::Decimal128(20, 18)];
+        let mut samples: Vec<ArrayRef> = numbers.iter().map(|to| cast(plain.column(0), to).unwrap()).collect();
+        samples
+            .extend([types::timestamp(), types::ANY].map(|to| penstock_values::convert(plain.column(0), &to).unwrap()));
+        samples.extend(plain.columns().iter().cloned());
+        let mut random = fastrand::Rng::with_seed(1);
+        for width in [1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 100].repeat(8) {
+            let picks: Vec<Vec<u32>> = (0..width).map(|_| (0..41).map(|_| random.u32(..3)).collect()).collect();
+            let column = |picks: &Vec<u32>| {
+                let values = take(&samples[random.usize(..samples.len())], &UInt32Array::from(picks.clone()), None);
+                values.unwrap().slice(1, 40)
+            };
+            let ids = round_trip(&picks.iter().map(column).collect::<Vec<_>>());
+            for (one, other) in (0..40).flat_map(|one| (0..one).map(move |other| (one, other))) {
+                assert_eq!(ids[one] == ids[other], picks.iter().all(|picks| picks[one + 1] == picks[other + 1]));
+            }
+        }
     }
 
     #[test]

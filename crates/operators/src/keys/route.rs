@@ -3,23 +3,16 @@
 use arrow::array::{RecordBatch, UInt32Array};
 use penstock_plan::{Output, Result, Worker};
 
-use super::{Keys, fold};
+use super::packed::{Keys, Seeds};
 use crate::select::take_rows;
 
 const KEY_GROUPS: usize = 256;
 
-/// Part of the format of checkpoints, which give each worker only the state of the key groups near its own.
-#[inline]
-fn hash(packed: u128) -> u64 {
-    fold(
-        fold(packed as u64 ^ 0x243f_6a88_85a3_08d3, (packed >> 64) as u64 ^ 0x1319_8a2e_0370_7344),
-        0xa409_3822_299f_31d1,
-    )
-}
-
+/// The hash is part of the format of checkpoints, which give each worker only the state of the key groups near its own.
 fn rows_by(keys: &Keys, count: usize, pick: impl Fn(u64) -> usize) -> Vec<Vec<u32>> {
-    let mut shares: Vec<Vec<u32>> = (0..count).map(|_| Vec::with_capacity(keys.packed.len() * 5 / 4 / count)).collect();
-    keys.packed.iter().zip(0..).for_each(|(&packed, row)| shares[pick(hash(packed))].push(row));
+    let picks = keys.hashes(Seeds::FIXED, |hash| pick(hash) as u32);
+    let mut shares: Vec<Vec<u32>> = (0..count).map(|_| Vec::with_capacity(picks.len() * 5 / 4 / count)).collect();
+    picks.iter().zip(0..).for_each(|(&pick, row)| shares[pick as usize].push(row));
     shares
 }
 
@@ -28,9 +21,9 @@ pub fn rows_by_owner(keys: &Keys, workers: usize) -> Vec<Vec<u32>> {
     rows_by(keys, workers, |hash| (hash >> 56) as usize * workers / KEY_GROUPS)
 }
 
-/// Splits one worker's rows into `count` parts by key, in another way at each `level` up to 6.
+/// Splits one worker's rows into `count` parts by key, at most 256, in another way at each `level` up to 6.
 pub fn rows_by_part(keys: &Keys, level: u32, count: usize) -> Vec<Vec<u32>> {
-    rows_by(keys, count, |hash| usize::from((hash >> (8 * level)) as u8) % count)
+    rows_by(keys, count, |hash| usize::from((hash >> (8 * level)) as u8) * count / 256)
 }
 
 /// Emits each row of `batch` to the worker that owns its key.

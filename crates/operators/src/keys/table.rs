@@ -6,7 +6,7 @@
 use std::hash::{BuildHasher, RandomState};
 
 use super::arena::Arena;
-use super::{Keys, fold};
+use super::packed::{Keys, Seeds, unrolled};
 use crate::prefetch::{AHEAD, prefetch};
 
 /// A key's number in one [`KeyTable`]. The number of a released key is used again.
@@ -23,48 +23,64 @@ struct Bucket {
 
 const EMPTY: Bucket = Bucket { hash: 0, id: NO_KEY };
 
-#[derive(Clone, Copy)]
-struct Seeds(u64, u64);
+#[inline(always)]
+fn home(buckets: &[Bucket], hash: u32) -> usize {
+    hash as usize & (buckets.len() - 1)
+}
 
-impl Default for Seeds {
-    fn default() -> Self {
-        let random = RandomState::new();
-        Self(random.hash_one(0), random.hash_one(1))
+/// The first bucket from `hash` on that is free, or has that hash and an id that passes `test`.
+#[inline(always)]
+fn probe(buckets: &[Bucket], hash: u32, test: impl Fn(KeyId) -> bool) -> usize {
+    let mut place = home(buckets, hash);
+    loop {
+        let bucket = buckets[place];
+        if (bucket.id == NO_KEY) | (bucket.hash == hash && test(bucket.id)) {
+            return place;
+        }
+        place = (place + 1) & (buckets.len() - 1);
     }
 }
 
-impl Seeds {
-    #[inline]
-    fn hash(self, packed: u128) -> u32 {
-        fold(fold(packed as u64 ^ self.0, (packed >> 64) as u64 ^ self.1), 0x9e37_79b9_7f4a_7c15) as u32
+/// Whether two keys, each given by its number among others, have the same words. The first may be [`NO_KEY`].
+#[inline(always)]
+fn are_equal((kept, id): (&[u64], usize), (given, row): (&[u64], usize), width: usize) -> bool {
+    let Some(kept) = kept.get(id * width..(id + 1) * width) else { return false };
+    let mut differences = 0;
+    for (one, other) in kept.iter().zip(&given[row * width..][..width]) {
+        differences |= one ^ other;
     }
+    differences == 0
 }
 
-#[derive(Default)]
 pub struct KeyTable {
     /// None, or a power of two of them, at most half in use. A key is in the first free one from its hash on.
     buckets: Vec<Bucket>,
     seeds: Seeds,
-    packed: Vec<u128>,
+    /// The words in each key, once it has seen any.
+    width: usize,
+    words: Vec<u64>,
     long: Arena,
     uses: Vec<u32>,
     free: Vec<KeyId>,
 }
 
+impl Default for KeyTable {
+    fn default() -> Self {
+        let random = RandomState::new();
+        let seeds = Seeds(random.hash_one(0), random.hash_one(1));
+        let (buckets, width, words, long, uses, free) = Default::default();
+        Self { buckets, seeds, width, words, long, uses, free }
+    }
+}
+
 impl KeyTable {
     /// The id of each row's key. The caller must [`KeyTable::retain`] each new one.
     pub fn intern(&mut self, keys: &Keys) -> Vec<KeyId> {
+        self.width = keys.width;
         self.make_room();
-        let mut ids = self.guess(keys);
-        for (row, &packed) in keys.packed.iter().enumerate() {
-            if !self.long.spans.is_empty() {
-                let long = |ahead| ids.get(row + ahead).and_then(|&id| self.long.spans.get(id as usize));
-                prefetch(long(AHEAD));
-                prefetch(long(AHEAD / 2).and_then(|span| self.long.bytes_at(*span).first()));
-            }
-            if !self.is_key(ids[row], packed, keys.long(row)) {
-                ids[row] = self.find_or_insert(self.seeds.hash(packed), packed, keys.long(row));
-            }
+        let (hashes, mut ids) = self.guess(keys);
+        for row in self.wrong_guesses(keys, &ids).into_iter().map(|row| row as usize) {
+            ids[row] = self.find_or_insert(hashes[row], keys, row);
         }
         ids
     }
@@ -72,83 +88,115 @@ impl KeyTable {
     /// The id of each row's key, or [`NO_KEY`].
     pub fn find(&self, keys: &Keys) -> Vec<KeyId> {
         if self.buckets.is_empty() {
-            return vec![NO_KEY; keys.packed.len()];
+            return vec![NO_KEY; keys.len()];
         }
-        let mut ids = self.guess(keys);
-        for (row, (id, &packed)) in ids.iter_mut().zip(&keys.packed).enumerate() {
-            if *id != NO_KEY && !self.is_key(*id, packed, keys.long(row)) {
-                *id =
-                    self.buckets[self.probe(self.seeds.hash(packed), |id| self.is_key(id, packed, keys.long(row)))].id;
+        let (hashes, mut ids) = self.guess(keys);
+        for row in self.wrong_guesses(keys, &ids).into_iter().map(|row| row as usize) {
+            if ids[row] != NO_KEY {
+                ids[row] = self.buckets[probe(&self.buckets, hashes[row], |id| self.is_key(id, keys, row))].id;
             }
         }
         ids
     }
 
     #[inline]
-    fn is_key(&self, id: KeyId, packed: u128, long: Option<&[u8]>) -> bool {
-        self.packed.get(id as usize) == Some(&packed) && long.is_none_or(|bytes| bytes == self.long(id))
+    fn is_key(&self, id: KeyId, keys: &Keys, row: usize) -> bool {
+        are_equal((&self.words, id as usize), (&keys.words, row), self.width) && self.has_texts(id, keys, row)
+    }
+
+    #[inline]
+    fn has_texts(&self, id: KeyId, keys: &Keys, row: usize) -> bool {
+        let mut kept = self.long.get(id);
+        keys.long(row).all(|text| kept.split_off(..text.len()) == Some(text))
     }
 
     /// A lookup takes two passes, so that no load waits for another: the buckets give a guess, and the keys confirm it.
-    fn guess(&self, keys: &Keys) -> Vec<KeyId> {
-        let hashes: Vec<u32> = keys.packed.iter().map(|&packed| self.seeds.hash(packed)).collect();
-        let guess = |(row, &hash): (usize, &u32)| {
-            prefetch(hashes.get(row + AHEAD).and_then(|&later| self.buckets.get(self.home(later))));
-            self.buckets[self.probe(hash, |_| true)].id
-        };
-        hashes.iter().enumerate().map(guess).collect()
-    }
-
-    #[inline]
-    fn home(&self, hash: u32) -> usize {
-        hash as usize & (self.buckets.len() - 1)
-    }
-
-    /// The first bucket from `hash` on that is free, or has that hash and an id that passes `test`.
-    #[inline]
-    fn probe(&self, hash: u32, test: impl Fn(KeyId) -> bool) -> usize {
-        let mut place = self.home(hash);
-        loop {
-            let bucket = self.buckets[place];
-            if bucket.id == NO_KEY || (bucket.hash == hash && test(bucket.id)) {
-                return place;
-            }
-            place = (place + 1) & (self.buckets.len() - 1);
+    /// Gives the keys' hashes too.
+    fn guess(&self, keys: &Keys) -> (Vec<u32>, Vec<KeyId>) {
+        let hashes = keys.hashes(self.seeds, |hash| hash as u32);
+        let (mut ids, buckets) = (vec![NO_KEY; hashes.len()], &self.buckets[..]);
+        for (row, (id, &hash)) in ids.iter_mut().zip(&hashes).enumerate() {
+            prefetch(hashes.get(row + AHEAD).and_then(|&later| buckets.get(home(buckets, later))));
+            *id = buckets[probe(buckets, hash, |_| true)].id;
         }
+        (hashes, ids)
+    }
+
+    /// The rows whose ids are not those of their keys. No branch depends on whether a guess is right.
+    fn wrong_guesses(&self, keys: &Keys, ids: &[KeyId]) -> Vec<u32> {
+        let (mut wrong, mut count) = (vec![0; ids.len()], 0);
+        let (kept, given, rows) = (&self.words[..], &keys.words[..], &mut wrong[..]);
+        unrolled(
+            self.width,
+            #[inline(always)]
+            |width| {
+                let mut found = 0;
+                for (row, &id) in ids.iter().enumerate() {
+                    prefetch(ids.get(row + AHEAD).and_then(|&later| kept.get(later as usize * width)));
+                    rows[found] = row as u32;
+                    found += usize::from(!are_equal((kept, id as usize), (given, row), width));
+                }
+                count = found;
+            },
+        );
+        wrong.truncate(count);
+        if keys.long.is_empty() || count == ids.len() {
+            return wrong;
+        }
+        let mut wrong = wrong.into_iter().peekable();
+        let is_wrong = |&row: &u32| {
+            let later = |ahead| ids.get(row as usize + ahead).map_or(NO_KEY, |&id| id);
+            prefetch(self.long.spans.get(later(AHEAD) as usize));
+            prefetch(self.long.get(later(AHEAD / 2)).first());
+            wrong.next_if_eq(&row).is_some() || !self.has_texts(later(0), keys, row as usize)
+        };
+        (0..ids.len() as u32).filter(is_wrong).collect()
     }
 
     fn len(&self) -> usize {
-        self.packed.len() - self.free.len()
+        self.uses.len() - self.free.len()
     }
 
+    #[inline]
     fn make_room(&mut self) {
         // While it is small it is kept sparser, since each collision is a mispredicted branch.
         let sparseness = if self.buckets.len() < 1 << 19 { 4 } else { 2 };
-        if self.len() * sparseness < self.buckets.len() {
-            return;
+        if self.len() * sparseness >= self.buckets.len() {
+            self.double();
         }
+    }
+
+    fn double(&mut self) {
         let larger = vec![EMPTY; (2 * self.buckets.len()).max(16)];
-        for bucket in std::mem::replace(&mut self.buckets, larger).into_iter().filter(|bucket| bucket.id != NO_KEY) {
-            let place = self.probe(bucket.hash, |_| false);
+        let (mut old, mut used) = (std::mem::replace(&mut self.buckets, larger), 0);
+        // Which buckets are in use can't be predicted, so they are gathered with no branch.
+        for place in 0..old.len() {
+            old[used] = old[place];
+            used += usize::from(old[place].id != NO_KEY);
+        }
+        for &bucket in &old[..used] {
+            let place = probe(&self.buckets, bucket.hash, |_| false);
             self.buckets[place] = bucket;
         }
     }
 
-    #[inline(never)]
-    fn find_or_insert(&mut self, hash: u32, packed: u128, long: Option<&[u8]>) -> KeyId {
+    #[inline]
+    fn find_or_insert(&mut self, hash: u32, keys: &Keys, row: usize) -> KeyId {
         self.make_room();
-        let place = self.probe(hash, |id| self.is_key(id, packed, long));
+        let place = probe(&self.buckets, hash, |id| self.is_key(id, keys, row));
         if self.buckets[place].id != NO_KEY {
             return self.buckets[place].id;
         }
-        let id = self.free.pop().unwrap_or_else(|| {
-            self.packed.push(0);
+        let words = &keys.words[row * self.width..][..self.width];
+        let id = self.free.pop().unwrap_or(self.uses.len() as KeyId);
+        if id as usize == self.uses.len() {
+            self.words.extend_from_slice(words);
             self.uses.push(0);
-            (self.packed.len() - 1) as KeyId
-        });
-        self.packed[id as usize] = packed;
-        if let Some(bytes) = long {
-            self.long.insert(id, bytes);
+        } else {
+            self.words[id as usize * self.width..][..self.width].copy_from_slice(words);
+        }
+        if !keys.long.is_empty() {
+            self.long.insert(id, keys.long(row));
         }
         self.buckets[place] = Bucket { hash, id };
         id
@@ -164,7 +212,7 @@ impl KeyTable {
                 self.buckets[hole] = EMPTY;
                 return;
             }
-            if place.wrapping_sub(self.home(bucket.hash)) & mask >= place.wrapping_sub(hole) & mask {
+            if place.wrapping_sub(home(&self.buckets, bucket.hash)) & mask >= place.wrapping_sub(hole) & mask {
                 self.buckets[hole] = bucket;
                 hole = place;
             }
@@ -184,32 +232,28 @@ impl KeyTable {
         if self.uses[id as usize] > 0 {
             return;
         }
-        self.vacate(self.probe(self.seeds.hash(self.packed(id)), |other| other == id));
+        self.vacate(probe(&self.buckets, self.seeds.hash(self.words(id)) as u32, |other| other == id));
         self.long.remove(id);
         self.free.push(id);
     }
 
     /// Every id is below this.
     pub fn id_limit(&self) -> usize {
-        self.packed.len()
+        self.uses.len()
     }
 
     pub fn bytes(&self) -> usize {
-        self.len() * (3 * size_of::<Bucket>() + size_of::<u128>() + size_of::<u32>()) + self.long.bytes()
+        self.len() * (3 * size_of::<Bucket>() + self.width * size_of::<u64>() + size_of::<u32>()) + self.long.bytes()
     }
 
-    pub(super) fn packed(&self, id: KeyId) -> u128 {
-        self.packed[id as usize]
+    #[inline]
+    pub(super) fn words(&self, id: KeyId) -> &[u64] {
+        &self.words[id as usize * self.width..][..self.width]
     }
 
+    /// A key's long texts, end to end.
     pub(super) fn long(&self, id: KeyId) -> &[u8] {
-        self.long.bytes_at(self.long.spans[id as usize])
-    }
-
-    pub(super) fn find_short(&self, packed: u128) -> Option<KeyId> {
-        let place =
-            (!self.buckets.is_empty()).then(|| self.probe(self.seeds.hash(packed), |id| self.packed(id) == packed))?;
-        Some(self.buckets[place].id).filter(|&id| id != NO_KEY)
+        self.long.get(id)
     }
 }
 

@@ -1,9 +1,10 @@
-//! An order of rows, and sorting by it in memory.
+//! An order of rows.
 
 use std::fmt;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, Scalar};
 use arrow::compute::SortOptions;
+use arrow::compute::kernels::cmp::{gt, lt};
 use arrow::datatypes::{DataType, FieldRef};
 use arrow::row::{RowConverter, Rows, SortField};
 use penstock_expr::Expr;
@@ -11,6 +12,7 @@ use penstock_plan::{Error, Hidden, Result, Use, types};
 
 use super::narrow::Narrow;
 use crate::keys::with_one_zero;
+use crate::select::{keep_rows, take_rows};
 
 /// One term of an order.
 #[derive(Clone, Debug)]
@@ -61,6 +63,8 @@ pub fn ascending(column: usize) -> Term {
 /// Compares narrow rows.
 pub struct Order {
     columns: Vec<usize>,
+    /// Which way the first runs.
+    leading: SortOptions,
     converter: RowConverter,
 }
 
@@ -84,19 +88,38 @@ impl Order {
         if fields.is_empty() {
             fields.push(SortField::new(DataType::Boolean));
         }
-        Ok(Self { converter: RowConverter::new(fields)?, columns: terms.iter().map(|(column, _)| *column).collect() })
+        let (columns, leading) = (terms.iter().map(|term| term.0).collect(), terms.first().map(|term| term.1));
+        Ok(Self { converter: RowConverter::new(fields)?, columns, leading: leading.unwrap_or_default() })
     }
 
     /// By each of some columns in turn, upwards, with nulls last.
     pub fn of_columns(types: &[DataType]) -> Result<Self> {
         let options = SortOptions { descending: false, nulls_first: false };
         let fields = types.iter().map(|data_type| SortField::new_with_options(data_type.clone(), options));
-        Ok(Self { converter: RowConverter::new(fields.collect())?, columns: (0..types.len()).collect() })
+        Ok(Self {
+            converter: RowConverter::new(fields.collect())?,
+            columns: (0..types.len()).collect(),
+            leading: options,
+        })
     }
 
     /// The columns that it reads.
     pub fn columns(&self) -> &[usize] {
         &self.columns
+    }
+
+    /// The rows of `batch` that come before `row`, which is a batch of one.
+    pub fn before(&self, batch: &RecordBatch, row: &RecordBatch) -> Result<RecordBatch> {
+        let mut batch = batch.clone();
+        // The first term alone rules most of them out, with no keys to make.
+        if let Some(&first) = self.columns.first().filter(|&&first| !batch.column(first).data_type().is_nested()) {
+            let (values, limit) = (with_one_zero(batch.column(first)), Scalar::new(with_one_zero(row.column(first))));
+            let after: BooleanArray = if self.leading.descending { lt(&values, &limit) } else { gt(&values, &limit) }?;
+            let is_after = after.nulls().map_or_else(|| after.values().clone(), |valid| after.values() & valid.inner());
+            batch = take_rows(&batch, &(!&is_after).set_indices_u32().collect())?;
+        }
+        let (keys, limit) = (self.keys(&batch)?, self.keys(row)?);
+        keep_rows(&batch, |place| keys.row(place) < limit.row(0))
     }
 
     /// Bytes for each row that compare as the rows do.
@@ -111,68 +134,4 @@ impl Order {
         }
         Ok(self.converter.convert_columns(&columns.iter().map(with_one_zero).collect::<Vec<_>>())?)
     }
-}
-
-/// The bytes of a key that one number holds, beside the place of its row.
-const PIECE: usize = 12;
-
-/// Reads keys a piece at a time, passing over the bytes that all of them share, as the high ones of integers do.
-struct Pieces {
-    /// The places that differ between keys, before `shortest`.
-    telling: Vec<usize>,
-    shortest: usize,
-}
-
-impl Pieces {
-    fn of(keys: &Rows) -> Self {
-        const LONGEST_COMPARED: usize = 64;
-        let Some(first) = keys.iter().next().map(|key| key.data()) else {
-            return Self { telling: Vec::new(), shortest: 0 };
-        };
-        let mut differs = vec![0; first.len().min(LONGEST_COMPARED)];
-        for key in keys.iter().map(|key| key.data()) {
-            differs.truncate(key.len());
-            differs.iter_mut().zip(first.iter().zip(key)).for_each(|(bits, (one, other))| *bits |= one ^ other);
-        }
-        Self { telling: (0..differs.len()).filter(|&place| differs[place] != 0).collect(), shortest: differs.len() }
-    }
-
-    /// Where in a key the byte at this depth is.
-    fn place(&self, depth: usize) -> usize {
-        self.telling.get(depth).copied().unwrap_or_else(|| self.shortest + depth - self.telling.len())
-    }
-}
-
-/// The rows' places in order of their keys, and of the places where those are equal.
-///
-/// It sorts plain numbers that each hold a piece of a key and its place, and then the next piece where they tie, so
-/// that no comparison waits for memory.
-pub fn sorted_places(keys: &Rows) -> UInt32Array {
-    const FEW: usize = 8;
-    let (pieces, key) = (Pieces::of(keys), |entry: u128| keys.row(entry as u32 as usize).data());
-    let mut entries: Vec<u128> = (0..keys.num_rows() as u128).collect();
-    let mut unsorted = vec![(0..entries.len(), 0)];
-    while let Some((range, depth)) = unsorted.pop() {
-        let (mut start, stretch) = (range.start, &mut entries[range]);
-        if stretch.len() <= FEW {
-            stretch.sort_by_key(|&entry| key(entry));
-            continue;
-        }
-        let places: [usize; PIECE] = std::array::from_fn(|byte| pieces.place(depth + byte));
-        for entry in &mut *stretch {
-            let (key, mut bytes) = (key(*entry), entry.to_be_bytes());
-            bytes.iter_mut().zip(places).for_each(|(byte, place)| *byte = key.get(place).copied().unwrap_or(0));
-            *entry = u128::from_be_bytes(bytes);
-        }
-        stretch.sort_unstable();
-        let next = pieces.place(depth + PIECE);
-        for ties in stretch.chunk_by(|one, other| one >> 32 == other >> 32) {
-            // No key is the start of another, so if one has ended all have.
-            if ties.len() > 1 && key(ties[0]).len() > next {
-                unsorted.push((start..start + ties.len(), depth + PIECE));
-            }
-            start += ties.len();
-        }
-    }
-    entries.iter().map(|&entry| entry as u32).collect::<Vec<_>>().into()
 }

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{BufReader, Seek, SeekFrom};
 use std::rc::Rc;
 
-use arrow::array::{ArrayData, RecordBatch};
+use arrow::array::{ArrayData, ArrayRef, AsArray, RecordBatch, StringViewArray};
 use arrow::compute::concat_batches;
 use penstock_plan::{Budget, Result};
 use penstock_values::frames;
@@ -15,9 +15,17 @@ use crate::spill::disk_error;
 
 const MAX_FRAME_BYTES: usize = 1 << 20;
 
-/// The same rows, holding on to no text but their own.
+/// The same rows, holding on to no more text than their own.
 pub fn compact(batch: &RecordBatch) -> Result<RecordBatch> {
-    let columns = batch.columns().iter().map(frames::compact).collect::<Result<_, _>>()?;
+    let is_tight = |texts: &StringViewArray| {
+        matches!(texts.data_buffers(), [only] if only.capacity() <= texts.total_buffer_bytes_used())
+            && texts.views().inner().capacity() <= 2 * size_of_val(&texts.views()[..])
+    };
+    let compact = |column: &ArrayRef| match column.as_string_view_opt() {
+        Some(texts) if is_tight(texts) => Ok(column.clone()),
+        _ => frames::compact(column),
+    };
+    let columns = batch.columns().iter().map(compact).collect::<Result<_, _>>()?;
     assemble(batch.schema_ref(), columns, batch.num_rows())
 }
 

@@ -5,7 +5,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
-use arrow::row::OwnedRow;
 use penstock_model::Micros;
 use penstock_plan::{
     BATCH_ROWS, Budget, Demand, Error, Flow, Hidden, Kept, Operator, Output, Port, Progress, Result, Shape, Transform,
@@ -187,7 +186,7 @@ struct RunMaker {
     /// No more than this many of its rows can be kept.
     most: usize,
     /// It has seen that many rows no worse than this one.
-    worst: Option<OwnedRow>,
+    worst: Option<RecordBatch>,
     runs: usize,
     restored: Option<RecordBatch>,
 }
@@ -195,8 +194,7 @@ struct RunMaker {
 impl RunMaker {
     fn add(&mut self, mut batch: RecordBatch, output: &mut dyn Output) -> Result<()> {
         if let Some(worst) = &self.worst {
-            let keys = self.rules.order.keys(&batch)?;
-            batch = keep_rows(&batch, |row| keys.row(row) < worst.row())?;
+            batch = self.rules.order.before(&batch, worst)?;
         }
         self.unsorted.push(&batch)?;
         if self.unsorted.rows >= self.most.saturating_mul(2).max(BATCH_ROWS / 8) {
@@ -206,7 +204,7 @@ impl RunMaker {
                 Ok(())
             })?;
             if let Some(last) = best.last() {
-                self.worst = Some(self.rules.order.keys(&last.slice(last.num_rows() - 1, 1))?.row(0).owned());
+                self.worst = Some(last.slice(last.num_rows() - 1, 1));
             }
             best.iter().try_for_each(|batch| self.unsorted.push(batch))?;
         }

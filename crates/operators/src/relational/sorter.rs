@@ -10,8 +10,9 @@ use arrow::row::Rows;
 use penstock_plan::{BATCH_ROWS, Budget, Result};
 
 use super::narrow::assemble;
-use super::order::{Order, sorted_places};
+use super::order::Order;
 use super::pile::{Pile, Scratch, compact, weight};
+use crate::places::{sorted_places, word_at};
 use crate::select::{keep_rows, take_rows};
 
 /// Sorting takes a copy of the rows and their keys besides, so a run is this fraction of the budget.
@@ -187,12 +188,7 @@ struct Cursor<I> {
 /// The first 32 bytes of a key, padded with zeros.
 #[inline]
 fn prefix(key: &[u8]) -> (u128, u128) {
-    let word = |start: usize| match (key.get(start..).and_then(<[u8]>::first_chunk), key.last_chunk()) {
-        (Some(word), _) => u128::from_be_bytes(*word),
-        (None, Some(last)) => u128::from_be_bytes(*last).unbounded_shl(8 * (start + 16 - key.len()) as u32),
-        (None, None) => u128::from_be_bytes(std::array::from_fn(|place| key.get(start + place).copied().unwrap_or(0))),
-    };
-    (word(0), word(16))
+    (word_at(key, 0), word_at(key, 16))
 }
 
 fn merge(order: &Order, mut runs: Vec<Pile>, each: Each<'_>) -> Result<()> {

@@ -9,7 +9,8 @@ use super::damaged;
 
 const MAGIC: &str = "penstock checkpoint";
 /// The version of the manifest, of the state files and of all that steps put in them.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
+const OLDEST_FORMAT: u32 = 1;
 
 /// How far the job had come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +30,9 @@ pub struct StateFile {
     pub worker: usize,
     pub bytes: u64,
     pub crc32: u32,
+    /// It has only the keys that its worker would own now. Format 1 divided them by another hash.
+    #[serde(default)]
+    pub is_by_key_group: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -98,9 +102,9 @@ impl Manifest {
             Some((format.parse::<u32>().ok()?, u32::from_str_radix(checksum, 16).ok()?, json))
         });
         match parts {
-            Some((format, ..)) if format != FORMAT => {
+            Some((format, ..)) if !(OLDEST_FORMAT..=FORMAT).contains(&format) => {
                 let message =
-                    format!("{file} is a checkpoint of format {format}, and this release reads format {FORMAT}");
+                    format!("{file} is a checkpoint of format {format}, and this release reads up to format {FORMAT}");
                 Err(Error::environment(message).with_help("resume it with the release that wrote it, or a later one"))
             }
             Some((_, checksum, json)) if checksum == crc32fast::hash(json.as_bytes()) => {

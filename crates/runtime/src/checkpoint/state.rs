@@ -90,10 +90,8 @@ impl StateWriter {
         let Checksummed { inner, hasher, bytes } = self.file;
         let draft =
             inner.into_inner().map_err(|error| Error::io(format_args!("write {}", self.place), error.error()))?;
-        Ok(StateDraft {
-            draft,
-            file: StateFile { name: self.name, worker: self.worker, bytes, crc32: hasher.finalize() },
-        })
+        let (name, worker, crc32) = (self.name, self.worker, hasher.finalize());
+        Ok(StateDraft { draft, file: StateFile { name, worker, bytes, crc32, is_by_key_group: true } })
     }
 }
 
@@ -117,7 +115,11 @@ impl StateReader {
             file.worker * worker.count < (worker.index + 1) * files.len()
                 && worker.index * files.len() < (file.worker + 1) * worker.count
         };
-        files.iter().filter(overlaps).map(|file| Self::open(folder, file)).collect()
+        files
+            .iter()
+            .filter(|file| overlaps(file) || !file.is_by_key_group)
+            .map(|file| Self::open(folder, file))
+            .collect()
     }
 
     fn open(folder: &Folder, expected: &StateFile) -> Result<Self> {

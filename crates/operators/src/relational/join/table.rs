@@ -1,11 +1,12 @@
 //! A bounded input, by key.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, Int64Array, RecordBatch};
 use arrow::compute::{cast, concat_batches, max, min};
 use arrow::datatypes::{DataType, Int64Type};
+use parking_lot::Mutex;
 use penstock_plan::{Error, Result};
 
 use crate::keys::{KeyId, KeyTable, NO_KEY};
@@ -137,25 +138,21 @@ struct Shelved {
 }
 
 impl Shelf {
-    fn lock(&self) -> MutexGuard<'_, Shelved> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn put(&self, owner: usize, table: Arc<Table>) {
-        self.lock().tables.insert(owner, table);
+        self.0.lock().tables.insert(owner, table);
     }
 
     pub fn get(&self, owner: usize) -> Option<Arc<Table>> {
-        self.lock().tables.get(&owner).cloned()
+        self.0.lock().tables.get(&owner).cloned()
     }
 
     pub fn enter(&self) {
-        self.lock().readers += 1;
+        self.0.lock().readers += 1;
     }
 
     /// The last reader to leave frees the tables.
     pub fn leave(&self) {
-        let mut shelved = self.lock();
+        let mut shelved = self.0.lock();
         shelved.readers -= 1;
         if shelved.readers == 0 {
             shelved.tables.clear();

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
-use datafusion::physical_expr::expressions::{Column, Literal};
-use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr};
-use datafusion::physical_plan::WindowExpr;
-use datafusion::physical_plan::windows::create_window_expr;
 use datafusion_common::{DataFusionError, ScalarValue};
 use datafusion_expr::{WindowFrame, WindowFrameBound, WindowFunctionDefinition};
+use datafusion_physical_expr::expressions::{Column, Literal};
+use datafusion_physical_expr::{PhysicalExpr, PhysicalSortExpr};
+use datafusion_physical_plan::WindowExpr;
+use datafusion_physical_plan::windows::create_window_expr;
 use penstock_expr::{Expr, from_datafusion};
 use penstock_plan::{Demand, Error, Result, Use, hidden, types};
 

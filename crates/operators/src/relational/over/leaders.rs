@@ -5,7 +5,7 @@ use arrow::compute::concat_batches;
 use penstock_plan::Result;
 
 use super::Rules;
-use crate::relational::order::sorted_places;
+use crate::places::sorted_places;
 use crate::relational::pile::{compact, weight};
 use crate::select::{keep_rows, take_rows};
 

@@ -14,8 +14,8 @@ use penstock_plan::{BATCH_ROWS, Hidden, Operator, Output, Progress, Result, Work
 
 use super::Rules;
 use crate::keys::KeyId;
+use crate::places::sorted_places;
 use crate::relational::net::Net;
-use crate::relational::order::sorted_places;
 use crate::relational::sorter::Sorter;
 use crate::relational::store::{Place, Store, window_line};
 use crate::select::keep_rows;

@@ -1,8 +1,8 @@
-use datafusion::functions_aggregate::all_default_aggregate_functions;
-use datafusion::functions_window::all_default_window_functions;
 use datafusion_common::ScalarValue;
 use datafusion_expr::WindowFrameBound::{CurrentRow, Following, Preceding};
 use datafusion_expr::{WindowFrame, WindowFrameUnits, WindowFunctionDefinition};
+use datafusion_functions_aggregate::all_default_aggregate_functions;
+use datafusion_functions_window::all_default_window_functions;
 use penstock_model::WindowFn;
 
 use super::*;
