@@ -2,6 +2,7 @@
 //!
 //! Every block ends with its file's marker. All files of a job have the same one, so blocks can go to any of them.
 
+use std::io::Write;
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, RecordBatch, new_null_array};
@@ -12,8 +13,10 @@ use arrow_avro::errors::AvroError;
 use arrow_avro::schema::{AvroSchema, SCHEMA_METADATA_KEY};
 use arrow_avro::writer::format::AvroOcfFormat;
 use arrow_avro::writer::{AvroWriter, WriterBuilder};
+use flate2::write::DeflateEncoder;
 use penstock_plan::{Error, Result, hidden, suggest, types};
 
+use super::compression::DEFLATE_LEVEL;
 use super::declared;
 use super::destination::{Shared, lock};
 use super::format::{Chunk, ChunkEncoder, declared};
@@ -61,7 +64,7 @@ impl AvroLayout {
     /// Under the Avro schema that `schema` carries.
     pub fn declared(schema: SchemaRef, codec: Option<&str>) -> Result<Self> {
         let layout = Self { schema, ..Self::new(&Fields::empty(), codec)? };
-        layout.writer(std::io::sink()).map_err(|error| Error::pipeline(error.message()).about("schema"))?;
+        layout.writer(std::io::sink(), None).map_err(|error| Error::pipeline(error.message()).about("schema"))?;
         Ok(layout)
     }
 
@@ -83,7 +86,7 @@ impl AvroLayout {
     pub fn header(&self) -> Result<Vec<u8>> {
         let mut header = match self.schema.metadata().get(SCHEMA_METADATA_KEY) {
             Some(schema) => self.declared_header(schema),
-            None => self.writer(Vec::new())?.into_inner(),
+            None => self.writer(Vec::new(), self.codec)?.into_inner(),
         };
         self.replace_marker(&mut header).map(|()| header)
     }
@@ -98,12 +101,7 @@ impl AvroLayout {
         // The magic bytes, and the start of a map of two entries.
         let mut header = b"Obj\x01\x04".to_vec();
         for text in [SCHEMA_METADATA_KEY, schema, "avro.codec", codec] {
-            let mut zigzag = text.len() * 2;
-            while zigzag >= 0x80 {
-                header.push(zigzag as u8 | 0x80);
-                zigzag >>= 7;
-            }
-            header.push(zigzag as u8);
+            write_length(text.len(), &mut header);
             header.extend(text.as_bytes());
         }
         // The end of the map, and room for the marker.
@@ -114,11 +112,11 @@ impl AvroLayout {
     /// Encodes a row of nulls, so that a type that the library can't write is refused before the job runs.
     fn rehearse(&self) -> Result<()> {
         let nulls = self.schema.fields().iter().map(|field| new_null_array(field.data_type(), 1));
-        self.writer(std::io::sink())?.write(&self.batch(&nulls.collect::<Vec<_>>())?).map_err(failure)
+        self.writer(std::io::sink(), None)?.write(&self.batch(&nulls.collect::<Vec<_>>())?).map_err(failure)
     }
 
-    fn writer<W: std::io::Write>(&self, out: W) -> Result<AvroWriter<W>> {
-        let builder = WriterBuilder::new((*self.schema).clone()).with_compression(self.codec);
+    fn writer<W: Write>(&self, out: W, codec: Option<CompressionCodec>) -> Result<AvroWriter<W>> {
+        let builder = WriterBuilder::new((*self.schema).clone()).with_compression(codec);
         builder.build::<W, AvroOcfFormat>(out).map_err(failure)
     }
 
@@ -161,6 +159,28 @@ fn check_names(field: &Field) -> Result<()> {
     }
 }
 
+fn write_length(length: usize, out: &mut Vec<u8>) {
+    let mut zigzag = length * 2;
+    while zigzag >= 0x80 {
+        out.push(zigzag as u8 | 0x80);
+        zigzag >>= 7;
+    }
+    out.push(zigzag as u8);
+}
+
+/// Compresses the plain block that runs from `start` to the end of `bytes`: two numbers, the rows, and a marker.
+fn deflate_block(bytes: &mut Vec<u8>, start: usize) -> std::io::Result<()> {
+    let after_number = |from: usize| from + 1 + bytes[from..].iter().take_while(|byte| **byte >= 0x80).count();
+    let (size, mut encoder) = (after_number(start), DeflateEncoder::new(Vec::new(), DEFLATE_LEVEL));
+    encoder.write_all(&bytes[after_number(size)..bytes.len() - MARKER_BYTES])?;
+    let deflated = encoder.finish()?;
+    bytes.truncate(size);
+    write_length(deflated.len(), bytes);
+    bytes.extend(deflated);
+    bytes.extend([0; MARKER_BYTES]);
+    Ok(())
+}
+
 fn failure(cause: AvroError) -> Error {
     Error::data(format!("can't encode Avro: {cause}"))
 }
@@ -181,17 +201,24 @@ impl BlockEncoder {
 
 impl ChunkEncoder for BlockEncoder {
     fn push(&mut self, batch: &RecordBatch) -> Result<()> {
+        // The library deflates at a level that takes nine tenths of a job's time.
+        let deflates = self.layout.codec == Some(CompressionCodec::Deflate);
         let writer = match &mut self.writer {
             Some(writer) => writer,
             none => {
-                let writer = none.insert(self.layout.writer(self.gathered.clone())?);
+                let writer =
+                    none.insert(self.layout.writer(self.gathered.clone(), self.layout.codec.filter(|_| !deflates))?);
                 // That was a header.
                 lock(&self.gathered.0)?.clear();
                 writer
             }
         };
+        let start = lock(&self.gathered.0)?.len();
         writer.write(&self.layout.batch(batch.columns())?).map_err(failure)?;
         let mut gathered = lock(&self.gathered.0)?;
+        if deflates {
+            deflate_block(&mut gathered, start).map_err(|cause| Error::io("compress rows", &cause))?;
+        }
         self.is_full = gathered.len() >= CHUNK_BYTES;
         self.layout.replace_marker(&mut gathered)
     }

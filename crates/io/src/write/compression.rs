@@ -8,7 +8,7 @@ use penstock_plan::{Error, Result};
 use super::WriteOptions;
 
 /// Below the usual level of 6, at which a job would spend most of its time here.
-const GZIP_LEVEL: u32 = 3;
+pub(super) const DEFLATE_LEVEL: flate2::Compression = flate2::Compression::new(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Compression {
@@ -45,7 +45,7 @@ impl Compression {
     pub fn compress(self, bytes: &[u8]) -> io::Result<Vec<u8>> {
         match self {
             Self::Gzip => {
-                let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::new(GZIP_LEVEL));
+                let mut encoder = GzEncoder::new(Vec::new(), DEFLATE_LEVEL);
                 encoder.write_all(bytes)?;
                 encoder.finish()
             }
