@@ -338,3 +338,28 @@ impl Measure {
         Ok(columns)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::Int32Array;
+
+    use super::*;
+
+    #[test]
+    fn extremes_take_up_the_bags_that_format_1_kept_them_in() {
+        for data_type in [DataType::Date32, DataType::Decimal128(9, 2), DataType::UInt8, DataType::UInt64, types::TEXT]
+        {
+            let column = |values: &[Option<i32>]| cast(&Int32Array::from(values.to_vec()), &data_type).unwrap();
+            let (argument, input) =
+                (Argument::Column(types::field("v", data_type.clone()), Use::Computed), Shape::default());
+            let first = BagSpec { limit: 1, skips_nulls: true, ..spec(Reading::First, &input) };
+            let measures = [Measure::bag(vec![argument.clone()], first), Measure::extreme(argument, false, &input)];
+            let [mut old, mut new] = measures.map(|measure| measure.unwrap().open().unwrap());
+            [&mut old, &mut new].into_iter().for_each(|states| states.grow(3));
+            old.update(&[column(&[Some(7), None, Some(5), Some(9)])], &[0, 1, 0, 2], None).unwrap();
+            new.update(&[column(&[Some(6), Some(8)])], &[0, 2], None).unwrap();
+            new.absorb(&old.save(&[0, 1, 2]).unwrap(), &[0, 1, 2]).unwrap();
+            assert_eq!(&new.evaluate(&[0, 1, 2]).unwrap(), &column(&[Some(5), None, Some(8)]));
+        }
+    }
+}

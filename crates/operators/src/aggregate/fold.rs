@@ -10,7 +10,7 @@ use penstock_plan::{Error, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Factory, Slot, States};
+use super::{Factory, Slot, States, absorb_bags};
 
 /// One group's state. Its serialised form is stored in snapshots.
 pub trait Fold: Clone + Default + Serialize + DeserializeOwned + 'static {
@@ -66,6 +66,20 @@ fn wide_float(value: i128) -> f64 {
     value as f64
 }
 
+/// The slot that all rows go to, if there is one.
+fn only_slot(slots: &[Slot]) -> Option<usize> {
+    let first = *slots.first()?;
+    let are_all_first = |some: &[Slot]| some.iter().fold(true, |all, &slot| all & (slot == first));
+    slots.chunks(64).all(are_all_first).then_some(first as usize)
+}
+
+/// Adds to a copy, which can stay in registers.
+fn add_all<F: Fold>(state: &mut F, values: impl Iterator<Item = <F::Input as ArrowPrimitiveType>::Native>) {
+    let mut copy = std::mem::take(state);
+    values.for_each(|value| copy.add(value, 1));
+    *state = copy;
+}
+
 impl<F: Fold> States for Folded<F> {
     fn grow(&mut self, limit: usize) {
         self.states.resize_with(limit, F::default);
@@ -75,7 +89,12 @@ impl<F: Fold> States for Folded<F> {
         let sign = |row| if retractions.is_some_and(|retractions| retractions.value(row)) { -1 } else { 1 };
         let states = &mut self.states[..];
         let Some(argument) = arguments.first() else {
-            slots.iter().enumerate().for_each(|(row, &slot)| states[slot as usize].add(Default::default(), sign(row)));
+            match only_slot(slots).filter(|_| retractions.is_none()) {
+                Some(only) => add_all(&mut states[only], slots.iter().map(|_| Default::default())),
+                None => {
+                    (0..).zip(slots).for_each(|(row, &slot)| states[slot as usize].add(Default::default(), sign(row)))
+                }
+            }
             return Ok(());
         };
         let argument = match argument.as_primitive_opt::<F::Input>() {
@@ -83,7 +102,10 @@ impl<F: Fold> States for Folded<F> {
             None => cast_exactly(argument, &F::Input::DATA_TYPE)?,
         };
         let values = argument.as_primitive::<F::Input>().values();
-        if argument.null_count() == 0 && retractions.is_none() {
+        let is_plain = argument.null_count() == 0 && retractions.is_none();
+        if let Some(only) = only_slot(slots).filter(|_| is_plain) {
+            add_all(&mut states[only], values.iter().copied());
+        } else if is_plain {
             slots.iter().zip(values).for_each(|(&slot, &value)| states[slot as usize].add(value, 1));
         } else {
             let nulls = argument.nulls();
@@ -113,6 +135,10 @@ impl<F: Fold> States for Folded<F> {
     }
 
     fn absorb(&mut self, saved: &ArrayRef, slots: &[Slot]) -> Result<()> {
+        // Checkpoints of format 1 hold the extremes of dates, decimals and unsigned integers so.
+        if let Some(bags) = saved.as_list_opt() {
+            return absorb_bags(self, bags, slots);
+        }
         for (bytes, &slot) in saved.as_binary::<i32>().iter().flatten().zip(slots) {
             let other = postcard::from_bytes(bytes).map_err(|error| Error::internal(error.to_string()))?;
             self.states[slot as usize].merge(&other);

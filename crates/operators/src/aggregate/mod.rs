@@ -12,7 +12,7 @@ mod texts;
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, ListArray, StructArray};
+use arrow::array::{ArrayRef, AsArray, ListArray, StructArray};
 use arrow::buffer::{BooleanBuffer, OffsetBuffer};
 use arrow::datatypes::Field;
 use penstock_plan::{Error, Result, types};
@@ -63,6 +63,14 @@ pub trait States {
     fn is_compact(&self) -> bool {
         false
     }
+}
+
+/// Adds the values of saved bags, each of which holds one value or none.
+fn absorb_bags(states: &mut dyn States, bags: &ListArray, slots: &[Slot]) -> Result<()> {
+    let owners = bags.offsets().lengths().zip(slots).flat_map(|(length, &slot)| std::iter::repeat_n(slot, length));
+    let owners: Vec<Slot> = owners.collect();
+    let values = bags.values().as_struct().column(0).slice(bags.offsets()[0] as usize, owners.len());
+    states.update(&[values], &owners, None)
 }
 
 fn list_of(lengths: Vec<usize>, items: ArrayRef) -> Result<ArrayRef> {

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, ArrowPrimitiveType, BooleanArray, Decimal128Array, Int64Array, PrimitiveArray};
+use arrow::array::{
+    ArrayRef, ArrowNativeTypeOp, ArrowPrimitiveType, BooleanArray, Decimal128Array, Int64Array, PrimitiveArray,
+};
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, i256};
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, UInt64Type, i256};
 use penstock_plan::{Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -208,25 +210,24 @@ pub fn truth(all: bool) -> Factory {
 struct Extreme<N, const MAX: bool>(Option<N>);
 
 /// A number that has a total order, in which NaN is greatest.
-trait Ranked: Copy + Default + Serialize + serde::de::DeserializeOwned + 'static {
+trait Ranked: ArrowNativeTypeOp + Serialize + serde::de::DeserializeOwned {
     type Arrow: ArrowPrimitiveType<Native = Self>;
-    fn is_above(self, other: Self) -> bool;
 }
 
 impl Ranked for i64 {
     type Arrow = Int64Type;
+}
 
-    fn is_above(self, other: Self) -> bool {
-        self > other
-    }
+impl Ranked for u64 {
+    type Arrow = UInt64Type;
+}
+
+impl Ranked for i128 {
+    type Arrow = Decimal128Type;
 }
 
 impl Ranked for f64 {
     type Arrow = Float64Type;
-
-    fn is_above(self, other: Self) -> bool {
-        self.total_cmp(&other).is_gt()
-    }
 }
 
 impl<N: Ranked, const MAX: bool> Fold for Extreme<N, MAX> {
@@ -234,7 +235,7 @@ impl<N: Ranked, const MAX: bool> Fold for Extreme<N, MAX> {
 
     #[inline]
     fn add(&mut self, value: N, _: i64) {
-        if self.0.is_none_or(|best| if MAX { value.is_above(best) } else { best.is_above(value) }) {
+        if self.0.is_none_or(|best| if MAX { value.is_gt(best) } else { value.is_lt(best) }) {
             self.0 = Some(value);
         }
     }
@@ -247,21 +248,24 @@ impl<N: Ranked, const MAX: bool> Fold for Extreme<N, MAX> {
 
 fn extreme_as<N: Ranked, const MAX: bool>(output: DataType) -> Factory {
     factory(move |states: Picked<'_, Extreme<N, MAX>>| {
-        cast_exactly(
-            &column::<N::Arrow, _>(&states, |best| best.0.is_some(), |best| best.0.unwrap_or_default()),
-            &output,
-        )
+        let values = column::<N::Arrow, _>(&states, |best| best.0.is_some(), |best| best.0.unwrap_or_default());
+        // A decimal's digits are kept as they came, whatever its scale.
+        let is_as_it_came = PrimitiveArray::<N::Arrow>::is_compatible(&output);
+        if is_as_it_came { Ok(Arc::new(values.with_data_type(output.clone()))) } else { cast_exactly(&values, &output) }
     })
 }
 
-/// The least or greatest value of rows that are never taken back, if `input` is a plain number or an instant.
+/// The least or greatest value of rows that are never taken back, if `input` is a number, a date or an instant.
 pub fn extreme(input: &DataType, max: bool) -> Option<Factory> {
-    let output = input.clone();
-    match (input.is_signed_integer() || matches!(input, DataType::Timestamp(..)), input.is_floating(), max) {
-        (true, _, true) => Some(extreme_as::<i64, true>(output)),
-        (true, _, false) => Some(extreme_as::<i64, false>(output)),
-        (_, true, true) => Some(extreme_as::<f64, true>(output)),
-        (_, true, false) => Some(extreme_as::<f64, false>(output)),
+    fn of<N: Ranked>(input: &DataType, max: bool) -> Option<Factory> {
+        Some(if max { extreme_as::<N, true>(input.clone()) } else { extreme_as::<N, false>(input.clone()) })
+    }
+    match input {
+        DataType::UInt64 => of::<u64>(input, max),
+        DataType::Decimal128(..) => of::<i128>(input, max),
+        DataType::Date32 | DataType::Timestamp(..) => of::<i64>(input, max),
+        _ if input.is_integer() => of::<i64>(input, max),
+        _ if input.is_floating() => of::<f64>(input, max),
         _ => None,
     }
 }

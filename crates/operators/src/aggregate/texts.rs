@@ -10,7 +10,7 @@ use arrow::datatypes::DataType;
 use penstock_plan::{Result, types};
 use smallvec::SmallVec;
 
-use super::{Factory, Slot, States, list_of, tuples};
+use super::{Factory, Slot, States, absorb_bags, list_of, tuples};
 use crate::places::word_at;
 use crate::prefetch::{AHEAD, prefetch};
 
@@ -88,11 +88,7 @@ impl States for Extremes {
     }
 
     fn absorb(&mut self, saved: &ArrayRef, slots: &[Slot]) -> Result<()> {
-        let lists = saved.as_list::<i32>();
-        let owners = lists.offsets().lengths().zip(slots).flat_map(|(length, &slot)| std::iter::repeat_n(slot, length));
-        let owners: Vec<Slot> = owners.collect();
-        let texts = lists.values().as_struct().column(0).slice(lists.offsets()[0] as usize, owners.len());
-        self.update(&[texts], &owners, None)
+        absorb_bags(self, saved.as_list(), slots)
     }
 
     fn evaluate(&mut self, slots: &[Slot]) -> Result<ArrayRef> {

@@ -58,6 +58,9 @@ impl Cells {
 
     /// Numbers the keys of a narrow or partial batch. Each must then be given a cell.
     pub fn intern(&mut self, batch: &RecordBatch) -> Result<Vec<KeyId>> {
+        if self.recipe.keys.is_empty() && batch.num_rows() > 1 {
+            return Ok(self.intern(&batch.slice(0, 1))?.repeat(batch.num_rows()));
+        }
         Ok(self.keys.intern(&self.keys_of(batch)?))
     }
 
@@ -146,7 +149,8 @@ impl Cells {
             let arguments: Vec<ArrayRef> = columns.by_ref().take(measure.arguments.len()).cloned().collect();
             // To a trigger, a retraction is a row like any other.
             let retractions = retractions.filter(|_| place < recipe.step_measures);
-            match measure.is_selective().then(|| columns.next()).flatten() {
+            let selection = measure.is_selective().then(|| columns.next()).flatten();
+            match selection.filter(|selection| selection.as_boolean().true_count() < slots.len()) {
                 Some(selection) => update_selected(&mut **states, &arguments, slots, retractions, selection)?,
                 None => states.update(&arguments, slots, retractions.map(|column| column.as_boolean().values()))?,
             }
