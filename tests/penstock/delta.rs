@@ -12,6 +12,7 @@ trials![
     columns_are_added_and_clashes_are_refused,
     empty_input_changes_nothing_unless_it_overwrites,
     empty_text_and_null_are_two_partitions,
+    a_filter_passes_over_the_files_that_it_rules_out,
     both_zeros_are_one_key,
     a_job_that_fails_leaves_no_files,
     the_last_row_of_the_input_wins_on_any_number_of_workers,
@@ -131,6 +132,16 @@ fn empty_text_and_null_are_two_partitions() {
     write(&sandbox, "[{p: '', n: 1}, {p: null, n: 2}]", "partition_by: p").succeeds();
     write(&sandbox, "[{p: '', n: 3}]", "key: p").succeeds();
     assert_eq!(read(&sandbox, ""), [r#"{"p":"","n":3}"#, r#"{"p":null,"n":2}"#]);
+}
+
+fn a_filter_passes_over_the_files_that_it_rules_out() {
+    let sandbox = Sandbox::new();
+    write(&sandbox, "[{p: a, n: 1}, {p: a, n: 3}, {p: b, n: 5}, {p: null, n: 7}]", "partition_by: p").succeeds();
+    for (keep, rows_read, kept) in [("p = 'b'", 2, 1), ("n >= 3", 4, 3), ("n > 3", 2, 2), ("p = 'a' AND n = 2", 2, 0)] {
+        let filter = format!("{{type: Filter, config: {{keep: {keep}}}}}");
+        sandbox.chain(&["{type: ReadFromDelta, config: {table: t}}", &filter, PRINT_JSON]);
+        assert_eq!(sandbox.run(&[]).ends(0, &[&format!(": {rows_read} rows read")]).lines.len(), kept, "{keep}");
+    }
 }
 
 fn both_zeros_are_one_key() {

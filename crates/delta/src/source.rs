@@ -1,5 +1,6 @@
 //! Reads one version of a table.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,8 +12,8 @@ use penstock_io::read::{EventTime, ReadContext};
 use penstock_model::time::{self, BEGINNING, DAY, FOREVER};
 use penstock_model::{Micros, WatermarkEstimator};
 use penstock_plan::{
-    Attempt, Demand, Error, Flow, Hidden, Output, Port, Progress, Reader, Reading, Result, Shape, Source, Worker,
-    hidden, types,
+    Attempt, Demand, Error, Flow, Hidden, Output, Port, Progress, Reader, Reading, Restriction, Result, Shape, Source,
+    Worker, hidden, types,
 };
 use penstock_values::event_times;
 use serde::{Deserialize, Serialize};
@@ -53,6 +54,7 @@ pub struct DeltaSource {
     state: State,
     shape: Shape,
     plan: ReadPlan,
+    restrictions: Vec<Restriction>,
     board: Arc<Mutex<Board>>,
 }
 
@@ -121,7 +123,7 @@ impl DeltaSource {
         let plan = ReadPlan { location, fields, event_time, demand: Demand::default(), flow };
         // Joins are planned by its size, before it starts.
         let board = Board { bytes: table.files(&state)?.iter().map(|file| file.size).sum(), ..Board::default() };
-        Ok(Self { table, state, shape, plan, board: Arc::new(Mutex::new(board)) })
+        Ok(Self { table, state, shape, plan, restrictions: Vec::new(), board: Arc::new(Mutex::new(board)) })
     }
 
     /// Joins the positions of a checkpoint's hosts.
@@ -149,25 +151,30 @@ impl DeltaSource {
         Ok(joined)
     }
 
-    /// A stream reads each file whole, so that its rows come in order.
+    /// A stream reads each file whole, so that its rows come in order. Pieces that are passed over keep their numbers.
     fn pieces(&self) -> Result<Vec<Piece>> {
-        let mut pieces = Vec::new();
+        let (mut pieces, mut count) = (Vec::new(), 0);
         for (file, order) in self.table.files(&self.state)?.into_iter().zip(0u64..) {
+            let is_needed = !self.is_ruled_out(&file);
             let (earliest, file) = (self.earliest(&file).unwrap_or(BEGINNING), Arc::new(file));
             let length =
                 if self.plan.flow == Flow::Batch { PIECE_BYTES.max(file.size / MOST_PIECES) } else { file.size.max(1) };
             for start in (0..file.size.max(1)).step_by(length as usize) {
                 let bytes = start..file.size.min(start + length);
-                pieces.push(Piece {
-                    number: pieces.len(),
-                    file: file.clone(),
-                    order: order << ROW_BITS,
-                    bytes,
-                    earliest,
-                });
+                let piece = Piece { number: count, file: file.clone(), order: order << ROW_BITS, bytes, earliest };
+                pieces.extend(is_needed.then_some(piece));
+                count += 1;
             }
         }
         Ok(pieces)
+    }
+
+    fn is_ruled_out(&self, file: &DataFile) -> bool {
+        let statistics = LazyCell::new(|| Statistics::of(file));
+        self.restrictions.iter().any(|restriction| {
+            let field = self.shape.fields.find(&restriction.column);
+            field.is_some_and(|(_, field)| statistics.rule_out(field, restriction))
+        })
     }
 
     /// The least text is not the earliest time, so only numbers and times can tell.
@@ -188,6 +195,10 @@ impl Source for DeltaSource {
 
     fn ports(&self) -> Vec<Port> {
         vec![Port::main(self.shape.clone())]
+    }
+
+    fn restrict(&mut self, restrictions: Vec<Restriction>) {
+        self.restrictions = restrictions;
     }
 
     fn prune(&mut self, outputs: &[Demand]) -> Result<()> {

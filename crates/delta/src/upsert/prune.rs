@@ -13,9 +13,6 @@ use crate::location::Location;
 use crate::scan::Scan;
 use crate::write::Statistics;
 
-/// Other writers cut the greatest time down to a millisecond.
-const TIME_SLACK: i64 = 999;
-
 /// The values that a file may have in one column.
 enum Span {
     Numbers(i64, i64),
@@ -43,12 +40,11 @@ impl Span {
     fn of(statistics: &Statistics, field: &Field) -> Option<Self> {
         let (least, greatest) = statistics.bounds(field)?;
         let text = |bound: &ArrayRef| bound.as_string_view().value(0).to_owned();
-        let slack = if matches!(field.data_type(), DataType::Timestamp(..)) { TIME_SLACK } else { 0 };
         match field.data_type() {
             &TEXT => Some(Self::Texts(text(&least), text(&greatest))),
             other if is_number(other) => {
                 let (least, greatest) = (*numbers(&least)?.first()?, *numbers(&greatest)?.first()?);
-                Some(Self::Numbers(least.saturating_sub(slack), greatest.saturating_add(slack)))
+                Some(Self::Numbers(least, greatest))
             }
             _ => None,
         }

@@ -1,12 +1,13 @@
 //! What the log says of the values in a file, so that readers and upserts can pass it over.
 
-use arrow::array::{Array, ArrayRef, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::compute::{SortOptions, cast, sort_limit, sum};
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{DataType, Field, Schema, TimestampMicrosecondType};
 use arrow::util::display::array_value_to_string;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::file::metadata::ParquetMetaData;
 use penstock_plan::types::TEXT;
+use penstock_plan::{End, Restriction, hidden};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -17,6 +18,8 @@ use crate::scan::partition_value;
 const INDEXED_COLUMNS: usize = 32;
 /// Readers take a decimal's bounds as floats, which hold this many digits.
 const EXACT_DIGITS: u8 = 15;
+/// Other writers cut times to the millisecond.
+const TIME_SLACK: i64 = 999;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -82,7 +85,7 @@ impl<'a> Statistics<'a> {
         self.recorded.num_records
     }
 
-    /// A column's least and greatest value. Other writers cut text short, and times to the millisecond.
+    /// A column's least and greatest value. Other writers cut text short.
     pub fn bounds(&self, field: &Field) -> Option<(ArrayRef, ArrayRef)> {
         if self.file.partition_values.contains_key(field.name()) {
             let value = partition_value(self.file, field).ok().filter(|value| value.is_valid(0))?;
@@ -93,7 +96,25 @@ impl<'a> Statistics<'a> {
             let text = value.as_str().map_or_else(|| value.to_string(), String::from);
             cast(&StringArray::from(vec![text]), field.data_type()).ok().filter(|value| value.is_valid(0))
         };
-        read(&self.recorded.min_values).zip(read(&self.recorded.max_values))
+        let widen = |bound: ArrayRef, by: i64| match bound.as_primitive_opt::<TimestampMicrosecondType>() {
+            Some(time) => hidden::instants(vec![time.value(0).saturating_add(by)]),
+            None => bound,
+        };
+        Some((
+            widen(read(&self.recorded.min_values)?, -TIME_SLACK),
+            widen(read(&self.recorded.max_values)?, TIME_SLACK),
+        ))
+    }
+
+    /// Whether none of the file's values of a column is within a restriction on it.
+    pub fn rule_out(&self, field: &Field, restriction: &Restriction) -> bool {
+        // A decimal's bounds may have been through a float.
+        let is_sure = self.file.partition_values.contains_key(field.name())
+            || field.data_type().is_integer()
+            || field.data_type().is_temporal()
+            || (*field.data_type() == TEXT && restriction.end == End::Least);
+        let end = |(least, greatest)| if restriction.end == End::Least { least } else { greatest };
+        is_sure && self.bounds(field).map(end).is_some_and(&*restriction.rules_out)
     }
 
     pub fn may_have_null(&self, field: &Field) -> bool {
