@@ -59,6 +59,17 @@ def requests_csv(folder: Path, rows: int) -> None:
     _write_partitions(folder, rows, _request_columns(rows), "csv", "FORMAT csv")
 
 
+def _write_visitors(folder: Path, count: int) -> None:
+    visitors = f"n AS visitor, 1940 + n % 70 AS born, md5(n::VARCHAR) AS token FROM range({count}) AS numbers(n)"
+    sql(f"COPY (SELECT {visitors}) TO {quoted(folder / 'visitors')} (FORMAT csv)")
+
+
+def visits(folder: Path, rows: int) -> None:
+    """Requests, and their visitors."""
+    requests_csv(folder, rows)
+    _write_visitors(folder, rows // 50 + 1)
+
+
 def _with_visitors(folder: Path, rows: int, visitor: str) -> None:
     """Requests, and a row for every two of them in `visitors`: too many to copy to each worker."""
     requests = f"* REPLACE ({visitor} AS visitor) FROM (SELECT n, {_request_columns(rows)}"
@@ -66,10 +77,7 @@ def _with_visitors(folder: Path, rows: int, visitor: str) -> None:
         numbers = f"range({partition}, {max(rows, partition)}, {PARTITIONS}) AS numbers(n)"
         file = quoted(folder / f"{partition}.csv")
         sql(f"COPY (SELECT * EXCLUDE (n) FROM (SELECT {requests} FROM {numbers}))) TO {file}")
-    visitors = (
-        f"n AS visitor, 1940 + n % 70 AS born, md5(n::VARCHAR) AS token FROM range({rows // 2 + 1}) AS numbers(n)"
-    )
-    sql(f"COPY (SELECT {visitors}) TO {quoted(folder / 'visitors')} (FORMAT csv)")
+    _write_visitors(folder, rows // 2 + 1)
 
 
 def even_visits(folder: Path, rows: int) -> None:

@@ -80,6 +80,13 @@ def _commands(step: Step, engines: Engines, files: Path, scratch: Path) -> dict[
     return commands
 
 
+def _cache(files: Path) -> None:
+    """Otherwise whichever runs first might wait for the disk."""
+    for file in files.parent.glob(files.name):
+        with file.open("rb") as source, Path(os.devnull).open("wb") as nowhere:
+            shutil.copyfileobj(source, nowhere)
+
+
 def _run(interface: str, command: Command, scratch: Path) -> Cost:
     for folder in (interface, "out"):
         shutil.rmtree(scratch / folder, ignore_errors=True)
@@ -99,7 +106,9 @@ def _time(name: str, step: Step, engines: Engines, rows: int, scratch: Path) -> 
     costs: dict[str, list[Cost]] = {}
     middle = max(rows // 100, FEWEST_ROWS)
     for size in (FEWEST_ROWS, middle, rows):
-        commands = _commands(step, engines, _files(step, engines, size, scratch), scratch)
+        files = _files(step, engines, size, scratch)
+        _cache(files)
+        commands = _commands(step, engines, files, scratch)
         for interface, command in commands.items():
             costs.setdefault(interface, []).append(_run(interface, command, scratch))
         for interface in commands.keys() - {PEER} if size == middle and PEER in commands else ():

@@ -95,6 +95,7 @@ LARGE_JOIN = Workload("large_join", "large-join", inputs.even_visits, BORN_COLUM
 WORKLOADS = {
     "etl": ETL,
     "wordcount": WORDCOUNT,
+    "join": Workload("join", "join", inputs.visits, {"page": "VARCHAR", "born": "BIGINT", "requests": "BIGINT"}),
     "fixed": FIXED,
     "sliding": SLIDING,
     "sessions": _sessions(),

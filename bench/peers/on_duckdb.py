@@ -13,6 +13,7 @@ BY_MINUTE = """
     SELECT page, date_trunc('minute', seen) AS opened, count(*) AS requests, sum(sent)::BIGINT AS sent
     FROM {} GROUP BY ALL"""
 
+JOINED = f"""{CSV.replace("$input", "$input || '.csv'")} JOIN read_csv($input || 'visitors') USING (visitor)"""
 QUERIES = {
     "etl": f"""
         SELECT seen, visitor, upper(page) AS page, took_ms / 1000 AS took_s, sent FROM {CSV} WHERE status != 500""",
@@ -47,9 +48,10 @@ QUERIES = {
         SELECT page, count(*) AS requests, sum(sent)::BIGINT AS sent
         FROM read_parquet($input || '*/*.parquet') GROUP BY ALL""",
     "sort": f"SELECT sent, visitor, page FROM {CSV} ORDER BY sent",
+    "join": f"SELECT page, born, count(*) AS requests FROM {JOINED} GROUP BY page, born",
     "large_join": f"""
         SELECT born, count(*) AS requests, sum(sent)::BIGINT AS sent, max(token) AS token
-        FROM {CSV.replace("$input", "$input || '.csv'")} JOIN read_csv($input || 'visitors') USING (visitor)
+        FROM {JOINED}
         GROUP BY born""",
     "flights": """
         SELECT origin, year, month, day, avg(dep_delay) AS delay FROM read_csv($input, nullstr = 'NA') GROUP BY ALL""",

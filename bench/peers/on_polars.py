@@ -72,13 +72,20 @@ def sort(files: str) -> pl.LazyFrame:
     return pl.scan_csv(files, schema=TYPES).select("sent", "visitor", "page").sort("sent")
 
 
-def large_join(files: str) -> pl.LazyFrame:
+def with_visitors(files: str) -> pl.LazyFrame:
     visitors = pl.scan_csv(f"{files.removesuffix('*')}visitors")
-    joined = pl.scan_csv(f"{files}.csv", schema=TYPES).join(visitors, on="visitor")
-    return joined.group_by("born").agg(**TOTALS, token=pl.max("token"))
+    return pl.scan_csv(f"{files}.csv", schema=TYPES).join(visitors, on="visitor")
 
 
-JOBS = {job.__name__: job for job in (etl, wordcount, fixed, sliding, sessions, sort, large_join, table_totals)}
+def join(files: str) -> pl.LazyFrame:
+    return with_visitors(files).group_by("page", "born").len("requests")
+
+
+def large_join(files: str) -> pl.LazyFrame:
+    return with_visitors(files).group_by("born").agg(**TOTALS, token=pl.max("token"))
+
+
+JOBS = {job.__name__: job for job in (etl, wordcount, join, fixed, sliding, sessions, sort, large_join, table_totals)}
 
 
 def main(job: str, source: str, output: str) -> None:
