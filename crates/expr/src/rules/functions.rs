@@ -237,7 +237,8 @@ fn prepare(name: &str, arguments: Vec<Node>) -> Result<Vec<Node>> {
     let has_format = arguments.len() > 1;
     let instant = |node: Node| if Family::of(&node).is_loose() { coerce(node, &types::timestamp()) } else { Ok(node) };
     let convert = |(position, node): (usize, Node)| match (name, position) {
-        ("date_trunc" | "date_part", 1) | ("date_bin", 1 | 2) => instant(node),
+        ("date_part", 1) => instant(node).map(times::without_zone),
+        ("date_trunc", 1) | ("date_bin", 1 | 2) => instant(node),
         ("to_char", 0) => instant(node),
         ("to_unixtime", 0) if !has_format => instant(node),
         ("concat" | "concat_ws", _) if !node.data_type().is_nested() => text::text(node),

@@ -1,6 +1,9 @@
 //! Calls that count in units of time, or move between time zones.
 
-use arrow::datatypes::DataType;
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType};
 use penstock_plan::{Error, Result, suggest, types};
 
 use super::coerce;
@@ -22,6 +25,16 @@ fn unit(node: &Node) -> Result<Unit> {
 
 fn instant(node: &Node) -> Result<Node> {
     coerce(node.clone(), &types::timestamp())
+}
+
+/// The same clock readings with no zone, which DataFusion would look up for each row though it is UTC.
+pub fn without_zone(node: Node) -> Node {
+    if *node.data_type() != types::timestamp() {
+        return node;
+    }
+    node.map(DataType::Timestamp(TimeUnit::Microsecond, None), Effect::Pure, |instants| {
+        Ok(Arc::new(instants.as_primitive::<TimestampMicrosecondType>().clone().with_timezone_opt(None::<String>)))
+    })
 }
 
 /// `date_trunc`.
